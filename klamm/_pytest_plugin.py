@@ -1,4 +1,4 @@
-"""The pytest plug-in, with the fixtures `kafka_broker`, `kafka_cluster` and `schema_registry`.
+"""The pytest plug-in, with fixtures for a broker, a cluster and a schema registry.
 
 Every run of pytest loads this module, whether or not it tests anything with Kafka. Importing
 `klamm.testing` at the top would add half again to the plug-in's cost, so each function imports it
@@ -18,11 +18,18 @@ if TYPE_CHECKING:
 
 # The brokers that a test has started. Its `funcargs` would lack them if a later fixture failed.
 _STARTED = pytest.StashKey["list[KafkaBroker | KafkaCluster]"]()
+_SHARED = {"shared_kafka_broker", "shared_kafka_cluster"}
+_SECURITY = ("users", "tls", "client_certificates", "acls")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "kafka_properties(dict): broker properties for kafka_broker and kafka_cluster"
+    )
+    config.addinivalue_line(
+        "markers",
+        "kafka_security(users, tls, client_certificates, acls): secures kafka_broker and "
+        "kafka_cluster",
     )
 
 
@@ -31,7 +38,7 @@ def kafka_broker(request: pytest.FixtureRequest) -> Iterator[KafkaBroker]:
     """A fresh broker for this test. Give `.bootstrap_servers` to any Kafka client."""
     from klamm.testing import KafkaBroker
 
-    with KafkaBroker(_properties(request.node)) as broker:
+    with KafkaBroker(_properties(request.node), **_security(request.node)) as broker:
         request.node.stash.setdefault(_STARTED, []).append(broker)
         yield broker
 
@@ -41,7 +48,7 @@ def kafka_cluster(request: pytest.FixtureRequest) -> Iterator[KafkaCluster]:
     """Three fresh brokers that replicate. Give `.bootstrap_servers` to any Kafka client."""
     from klamm.testing import KafkaCluster
 
-    with KafkaCluster(_properties(request.node)) as cluster:
+    with KafkaCluster(_properties(request.node), **_security(request.node)) as cluster:
         request.node.stash.setdefault(_STARTED, []).append(cluster)
         yield cluster
 
@@ -53,6 +60,55 @@ def schema_registry(kafka_broker: KafkaBroker) -> Iterator[SchemaRegistry]:
 
     with SchemaRegistry(kafka_broker) as registry:
         yield registry
+
+
+@pytest.fixture(scope="session")
+def shared_kafka_broker() -> Iterator[KafkaBroker]:
+    """One broker for all tests of this process. `.reset()` makes it as new."""
+    from klamm.testing import KafkaBroker
+
+    with KafkaBroker() as broker:
+        yield broker
+
+
+@pytest.fixture(scope="session")
+def shared_kafka_cluster() -> Iterator[KafkaCluster]:
+    """Three brokers for all tests of this process. `.reset()` makes them as new."""
+    from klamm.testing import KafkaCluster
+
+    with KafkaCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def shared_schema_registry(shared_kafka_broker: KafkaBroker) -> Iterator[SchemaRegistry]:
+    """A schema registry on `shared_kafka_broker`, whose `.reset()` empties it too."""
+    from klamm.testing import SchemaRegistry
+
+    with SchemaRegistry(shared_kafka_broker) as registry:
+        yield registry
+
+
+def pytest_runtest_call(item: pytest.Item) -> None:
+    """Fail a test whose marker would do nothing, since its brokers are running already."""
+    used = set(getattr(item, "fixturenames", ()))
+    if used & _SHARED and not used & {"kafka_broker", "kafka_cluster"}:
+        for name in filter(item.get_closest_marker, ("kafka_properties", "kafka_security")):
+            pytest.fail(
+                f"The marker {name} does not reach {min(used & _SHARED)}. Use kafka_broker, or "
+                "define the shared fixture in your conftest.py, with the settings that it needs.",
+                pytrace=False,
+            )
+
+
+def _security(item: pytest.Item) -> dict[str, Any]:
+    """Merge a test's `kafka_security` markers. Its own beats its class's and its module's."""
+    keywords: dict[str, Any] = {}
+    for marker in reversed(list(item.iter_markers("kafka_security"))):
+        if marker.args or not marker.kwargs or not marker.kwargs.keys() <= set(_SECURITY):
+            raise TypeError(f"kafka_security takes some of the keywords {', '.join(_SECURITY)}.")
+        keywords.update(marker.kwargs)
+    return keywords
 
 
 def _properties(item: pytest.Item) -> dict[str, object]:

@@ -18,8 +18,8 @@ from typing import NoReturn
 
 from common.settings import ConfigError
 from host.real import system
-from klamm._testbed.brokers import MistakeError, UnableError
 from klamm._testbed.commands import Commands
+from klamm._testbed.errors import MistakeError, UnableError
 from protocol.errors import KafkaError, code_name
 from storage.errors import DirectoryError
 

@@ -2,28 +2,39 @@
 
 import asyncio
 import logging
+import shutil
 import socket
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.config.broker_config import BrokerConfig
 from broker.network.dispatch import Interceptor
+from broker.network.request_context import Handler
 from broker.node import BrokerNode
+from broker.wiring import Wiring
+from client.network.cluster import ClusterClient
 from common.settings import MAX_LONG, suggestion
+from controller.metadata import bootstrap
 from controller.metadata.cluster import NO_LEADER
+from controller.metadata.entities import user_entity
 from controller.store.embedded import EmbeddedStore
 from host.network import Address
+from host.real import real_host
+from klamm._testbed.clients import OWN_CLIENT_ID, SeenClients, for_clients
+from klamm._testbed.clock import MovableClock
+from klamm._testbed.errors import MistakeError, UnableError
 from klamm._testbed.incarnation import Incarnation
+from klamm._testbed.security import HostedSecurity
 from klamm.cli import log_format
 from klamm.cli.registered_schemas import open_schemas
 
 log = logging.getLogger(__name__)
 
-_POLL_S = 0.003
+POLL_S = 0.003
 _HIGH_WATERMARK_WAIT_S = 5
 _DEFAULTS = {
     "offsets.topic.num.partitions": "1",
@@ -51,28 +62,41 @@ _OURS = (
 _log_prefix = ContextVar("log_prefix", default="")  # tasks and callbacks inherit it
 
 
-class MistakeError(Exception):
-    """A test has given a wrong argument."""
-
-
-class UnableError(Exception):
-    """The brokers are in no state to do what a test asks."""
+async def until(reached: Callable[[], bool]) -> None:
+    """Wait for a condition. A command's own timeout ends the wait."""
+    while not reached():
+        await asyncio.sleep(POLL_S)
 
 
 @dataclass(eq=False, repr=False)
 class HostedBroker:
-    """One broker of a test. Its port and its directory stay the same when it is restarted."""
+    """One broker of a test. Its ports and its directory stay the same when it is restarted."""
 
     id: int
     _properties: dict[str, str]
-    _store: EmbeddedStore
+    _listeners: Sequence[str]
+    _new_incarnation: Callable[[], Incarnation]
     _intercept: Interceptor
 
     def __post_init__(self) -> None:
-        self.address = Address("127.0.0.1", 0)
         self.running = False
+        self._addresses = dict.fromkeys(self._listeners, Address("127.0.0.1", 0))
         self._properties = {**self._properties, "broker.id": str(self.id)}
-        self._placeholder: socket.socket | None = None
+        self._placeholders: list[socket.socket] = []
+
+    @property
+    def address(self) -> Address:
+        """Where the test's clients connect."""
+        return self._addresses[self._listeners[0]]
+
+    @property
+    def own_address(self) -> Address:
+        """Where the test's commands connect."""
+        return self._addresses[self._listeners[-1]]
+
+    @property
+    def wiring(self) -> Wiring:
+        return self._node.wiring
 
     @property
     def metadata(self) -> MetadataCache:
@@ -96,9 +120,10 @@ class HostedBroker:
             if replica in led.isr.members
         )
 
-    async def start(self) -> None:
-        config = BrokerConfig(self._properties | {"listeners": f"PLAINTEXT://{self.address}"})
-        self._incarnation = Incarnation(self._store)
+    async def start(self, scram_users: Mapping[str, str] | None = None) -> None:
+        listeners = ",".join(f"{name}://{at}" for name, at in self._addresses.items())
+        config = BrokerConfig(self._properties | {"listeners": listeners})
+        self._incarnation = self._new_incarnation()
         self._node = BrokerNode(
             self._incarnation.host,
             config,
@@ -106,10 +131,10 @@ class HostedBroker:
             self._intercept,
             open_schemas=open_schemas,
         )
-        if self._placeholder:
-            self._placeholder.close()
+        while self._placeholders:
+            self._placeholders.pop().close()
         try:
-            await self._with_log_prefix(self._start())
+            await self._with_log_prefix(self._start(scram_users))
         except BaseException:
             await self._node.stop()
             await self._end()
@@ -129,18 +154,19 @@ class HostedBroker:
             self._node.http.close()
         await self._end()
 
-    async def _start(self) -> None:
-        await self._node.start()
-        [self.address] = self._node.listeners.addresses.values()
+    async def _start(self, scram_users: Mapping[str, str] | None) -> None:
+        await self._node.start(scram_users=scram_users)
+        self._addresses = dict(self._node.listeners.addresses)
         log.info("Ready on %s", self.address)
 
     async def _end(self) -> None:
         self.running = False
         await self._incarnation.revoke()
         # Bound but not listening: clients are refused, and no other test is given the port.
-        self._placeholder = socket.socket()
-        self._placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._placeholder.bind(self.address)
+        for address in self._addresses.values():
+            self._placeholders.append(placeholder := socket.socket())
+            placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            placeholder.bind(address)
 
     async def _with_log_prefix(self, work: Coroutine[Any, Any, None]) -> None:
         """Run `work` so that its log lines, and those of all that it starts, name this broker."""
@@ -159,25 +185,85 @@ class HostedCluster:
         count: int,
         given: Mapping[str, str],
         directory: str,
-        intercept: Interceptor,
+        security: HostedSecurity,
+        inject_faults: Interceptor,
     ) -> None:
-        properties = {**_DEFAULTS, **(_CLUSTER_DEFAULTS if count > 1 else {}), **given}
+        self.security = security
+        self.clock = MovableClock()
+        self.clients = SeenClients()
+        self._directory = directory
+        self._inject_faults = inject_faults
+        self._store = EmbeddedStore()
+        self._resets = 0
         if ours := [name for name in given if name in _OURS]:
             raise MistakeError(f"A test cannot set {ours[0]}: its brokers choose that themselves.")
         if ours := [name for name in given if name.startswith("schema.registry.")]:
             raise MistakeError(f"A test cannot set {ours[0]}: use the fixture schema_registry.")
-        self.config = BrokerConfig(properties)
+        defaults = _DEFAULTS | (_CLUSTER_DEFAULTS if count > 1 else {})
+        properties = defaults | security.broker_properties(given)
+        listeners = ",".join(f"{name}://127.0.0.1:0" for name in security.listeners)
+        self.config = BrokerConfig(properties | {"listeners": listeners})
         known = self.config.known_names()
         if unknown := [name for name in given if name not in known]:
             hint = suggestion(unknown[0], known)
             raise MistakeError(f"klamm has no property {unknown[0]}.{hint}")
         log_format.start(self.config.logging.level, self.config.logging.format)
         logging.root.handlers[0].addFilter(_add_log_prefix)
-        store = EmbeddedStore()
         self.all = [
-            HostedBroker(n, properties | {"log.dirs": f"{directory}/{n}"}, store, intercept)
+            HostedBroker(
+                n,
+                properties | {"log.dirs": f"{directory}/{n}"},
+                security.listeners,
+                lambda: Incarnation(self._store, self.clock),
+                self._intercept,
+            )
             for n in range(1, count + 1)
         ]
+
+    async def start(self) -> None:
+        """Start all brokers on a store that has no users yet."""
+        first, *others = self.all
+        passwords = self.security.passwords
+        await asyncio.gather(first.start(passwords), *(broker.start() for broker in others))
+        await self.settle()
+        users = set(map(user_entity, passwords))
+        await until(lambda: all(users <= each.wiring.settings.entities.keys() for each in others))
+
+    async def start_afresh(self) -> None:
+        """Replace the brokers with empty ones on the same ports, at the machine's time.
+
+        A client may outlive this. So the cluster keeps its id, and hands out no producer id twice.
+        """
+        log.info("Resetting the brokers, as the test asked")
+        cluster_id = self.all[0].metadata.cluster_id
+        await asyncio.gather(*(broker.crash() for broker in self.running()))
+        for broker in self.all:
+            await asyncio.to_thread(shutil.rmtree, f"{self._directory}/{broker.id}")
+        self.clock.reset()
+        self.clients.reset()
+        self._resets += 1
+        self._store = EmbeddedStore()
+        session = await self._store.connect()
+        await bootstrap.create_top_level_paths(session)
+        await bootstrap.adopt(session, 1, [], [], self._resets * bootstrap.PRODUCER_ID_MARGIN)
+        await bootstrap.create_cluster_id(session, cluster_id)
+        await session.close()
+        await self.start()
+
+    def new_client(self, brokers: Sequence[HostedBroker]) -> ClusterClient:
+        """Make a client that has every right and the brokers' time, and that faults spare."""
+        host = replace(real_host(), clock=self.clock)
+        addresses = [each.own_address for each in brokers]
+        security = self.security.for_commands(host)
+        return ClusterClient(host, addresses, OWN_CLIENT_ID, security=security)
+
+    def topic_names(self) -> Mapping[bytes, str]:
+        """Return the topics by their ids."""
+        return self.metadata().names if self.running() else {}
+
+    def _intercept(self, handle: Handler) -> Handler:
+        served = self._inject_faults(self.clock.intercept(handle))
+        return for_clients(handle, self.clients.intercept(served))
 
     def get(self, broker_id: object) -> HostedBroker:
         for broker in self.all:
@@ -204,7 +290,7 @@ class HostedCluster:
         with suppress(TimeoutError):
             async with asyncio.timeout(_HIGH_WATERMARK_WAIT_S):
                 while any(at < known.get(name, 0) for name, at in last.high_watermarks().items()):
-                    await asyncio.sleep(_POLL_S)
+                    await asyncio.sleep(POLL_S)
 
     async def settle(self, reached: Callable[[MetadataCache], bool] = lambda _: True) -> None:
         """Wait until the metadata of each running broker has `reached` a state, and is at rest."""
@@ -214,7 +300,7 @@ class HostedCluster:
             reached(each.metadata) and _is_at_rest(each.metadata, ids) and each.has_caught_up()
             for each in running
         ):
-            await asyncio.sleep(_POLL_S)
+            await asyncio.sleep(POLL_S)
 
 
 def _is_at_rest(metadata: MetadataCache, running: set[int]) -> bool:

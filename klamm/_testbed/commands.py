@@ -3,9 +3,10 @@
 import asyncio
 import gc
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from itertools import count
+from typing import TYPE_CHECKING, Any
 
 from client.admin.admin import Admin
 from client.admin.reassignments import elect_leaders, move
@@ -15,38 +16,74 @@ from client.network.cluster import ClusterClient
 from client.producer.partitioner import partition_of
 from client.producer.producer import Outgoing, Producer
 from controller.metadata.cluster import NO_LEADER, PartitionInfo
-from host.real import real_host
-from klamm._testbed.brokers import HostedBroker, HostedCluster, MistakeError, UnableError
-from klamm._testbed.faults import OWN_CLIENT_ID, Faults
+from klamm._testbed.acls import Bindings, change_acls, parse_acls
+from klamm._testbed.ageing import Ageing
+from klamm._testbed.brokers import HostedBroker, HostedCluster, until
+from klamm._testbed.errors import MistakeError, UnableError
+from klamm._testbed.faults import Faults
+from klamm._testbed.security import HostedSecurity
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import OFFSETS_TOPIC, TopicPartition
 
+if TYPE_CHECKING:
+    from klamm._testbed.schema_registry import HostedRegistry
+
 _RETRYING_MS = 10_000
+_CLOSING_S = 0.1  # for how long a reset waits for the connections of clients that are closing
 
 
 class Commands:
     """Each public method is a command. `klamm/testing/_brokers.py` describes what they do."""
 
     _brokers: HostedCluster
+    _faults: Faults
 
     def __init__(self, directory: str) -> None:
         self._directory = directory
-        self._faults = Faults()
         self._round_robin: defaultdict[str, count[int]] = defaultdict(count)  # by topic
-        self._registry_stops: dict[str, Callable[[], Awaitable[None]]] = {}  # by URL
+        self._registries: dict[str, HostedRegistry] = {}  # by URL
+        self._first_acls: Bindings = []
+
+    # Brokers
+
+    async def open(
+        self,
+        count: int,
+        properties: dict[str, str],
+        acls: list[dict[str, Any]] | None,
+        **logins: Any,
+    ) -> list[str]:
+        security = HostedSecurity(self._directory, has_acls=acls is not None, **logins)
+        self._first_acls = parse_acls(acls or [], security)
+        self._faults = Faults(lambda: self._brokers.topic_names(), bool(security.passwords))
         self.fail = self._faults.fail
         self.drop = self._faults.drop
         self.delay = self._faults.delay
         self.clear_faults = self._faults.clear
-
-    # Brokers
-
-    async def open(self, count: int, properties: dict[str, str]) -> list[str]:
-        self._brokers = HostedCluster(count, properties, self._directory, self._faults.intercept)
-        await asyncio.gather(*(broker.start() for broker in self._brokers.all))
-        await self._brokers.settle()
+        self._brokers = HostedCluster(
+            count, properties, self._directory, security, self._faults.intercept
+        )
+        await self._brokers.start()
+        await self._add_first_acls()
         gc.freeze()
         return [str(broker.address) for broker in self._brokers.all]
+
+    async def reset(self, keep_clients: list[str]) -> list[str]:
+        """Return the ids of the clients that were still connected, apart from `keep_clients`."""
+        clients = self._brokers.clients
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSING_S):
+                await until(lambda: clients.connected() <= set(keep_clients))
+        left_over = clients.connected().difference(keep_clients)
+        await self._faults.clear()
+        self._round_robin.clear()
+        for registry in self._registries.values():
+            await registry.stop()
+        await self._brokers.start_afresh()
+        await self._add_first_acls()
+        for registry in self._registries.values():
+            await registry.start()
+        return sorted(left_over)
 
     async def stop(self, broker_id: object) -> None:
         broker = await self._prepare_to_lose(broker_id)
@@ -64,6 +101,8 @@ class Commands:
             await self.stop(broker_id)
         await broker.start()
         await self._brokers.settle()
+        if self._brokers.clock.ahead_ms:  # it may have missed a jump
+            await Ageing(self._brokers).advance(0)
 
     async def _prepare_to_lose(self, broker_id: object) -> HostedBroker:
         """Return a broker, once the cluster can do without it."""
@@ -77,7 +116,31 @@ class Commands:
                 await self._create(name, topic.partitions, topic.replication_factor, topic.settings)
         if len(self._brokers.running()) == 2:
             await self._brokers.await_high_watermarks(broker)
+        self._brokers.clients.note_broker_end(broker.address)
         return broker
+
+    # Time
+
+    async def advance_clock(self, step_ms: int, silent: list[str] | bool) -> None:
+        await Ageing(self._brokers, silent).advance(step_ms)
+
+    async def now_ms(self) -> int:
+        return self._brokers.clock.now_ms()
+
+    # Security
+
+    async def client(
+        self, user: str | None, mechanism: str | None, password: str | None
+    ) -> dict[str, object]:
+        servers = ",".join(str(broker.address) for broker in self._brokers.all)
+        return self._brokers.security.client(servers, user, mechanism, password)
+
+    async def change_acls(self, acls: list[dict[str, Any]], add: bool) -> None:
+        await change_acls(self._brokers, parse_acls(acls, self._brokers.security), add=add)
+
+    async def _add_first_acls(self) -> None:
+        if self._first_acls:
+            await change_acls(self._brokers, self._first_acls, add=True)
 
     # Schema registries
 
@@ -85,14 +148,14 @@ class Commands:
         from klamm._testbed.schema_registry import HostedRegistry  # most tests need none
 
         self._brokers.metadata()
-        registry = HostedRegistry([each.address for each in self._brokers.all], properties)
+        registry = HostedRegistry(self._brokers, properties)
         url = await registry.start()
-        self._registry_stops[url] = registry.stop
+        self._registries[url] = registry
         return url
 
     async def close_registry(self, url: str) -> None:
-        if stop := self._registry_stops.pop(url, None):
-            await stop()
+        if registry := self._registries.pop(url, None):
+            await registry.stop()
 
     # Topics
 
@@ -101,6 +164,16 @@ class Commands:
     ) -> None:
         if not await self._create(topic, partitions or -1, replicas or -1, config):
             raise UnableError(f"The topic {topic!r} exists already.")
+
+    async def delete_topic(self, topic: str) -> bool:
+        if not self._partition_count(topic):
+            return False
+        old_id = self._brokers.metadata().topics[topic].id
+        async with self._client() as cluster:
+            await Admin(cluster, _RETRYING_MS).delete_topic(topic)
+        await self._brokers.settle(lambda metadata: old_id not in metadata.names)
+        self._round_robin.pop(topic, None)
+        return True
 
     async def leader(self, topic: str, partition: int) -> int:
         return self._partition_with_leader(topic, partition).leader
@@ -185,7 +258,7 @@ class Commands:
         """Return the records from each partition's position on, and the positions after them."""
         names = [TopicPartition(topic, index) for index in range(self._partition_count(topic))]
         if required:
-            for index in range(len(names) or 1):
+            for index in range(len(names)):
                 self._partition_with_leader(topic, index)
         if not names:
             return [], []
@@ -228,17 +301,14 @@ class Commands:
 
     @asynccontextmanager
     async def _client(self) -> AsyncIterator[ClusterClient]:
-        """Make a client for one command, so that it has no stale metadata. Faults spare it."""
+        """Make a client for one command, so that it has no stale metadata."""
         self._brokers.metadata()
-        host = real_host()
-        cluster = ClusterClient(
-            host, [each.address for each in self._brokers.running()], OWN_CLIENT_ID
-        )
+        cluster = self._brokers.new_client(self._brokers.running())
         try:
             yield cluster
         finally:
             cluster.close()
-            await host.tasks.close()
+            await cluster.host.tasks.close()
 
 
 def _bytes(text: str | None) -> bytes | None:

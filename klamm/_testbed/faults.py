@@ -1,63 +1,69 @@
 """The faults that a test has ordered: errors, dropped connections and delays.
 
-Each API has one queue of them, which all brokers share. They affect only the test's own clients,
-and neither the requests between brokers nor those that the test's commands make.
+Each API has one queue of them, which all brokers share. A fault may be limited to one topic or one
+client id, and a request meets the first that applies to it. Only the test's own clients get here.
 """
 
 import asyncio
 import logging
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from functools import partial
 from types import CoroutineType
-from typing import Any, TypeVar
+from typing import Any
 
 from broker.network.dispatch import final_response
-from broker.network.request_context import (
-    CloseConnectionError,
-    Handler,
-    RequestContext,
-)
-from klamm._testbed.brokers import MistakeError
-from klamm._testbed.refusals import refusal
+from broker.network.request_context import CloseConnectionError, Handler, RequestContext
+from klamm._testbed.errors import MistakeError, look_up
+from klamm._testbed.refusals import has_results_by_topic, merge, refusal
+from klamm._testbed.request_topics import TOPIC_LISTS, split, topics_of
 from protocol import apis
 from protocol.errors import Code
-from protocol.extensions import BROKER_CLIENT_ID
-
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
-OWN_CLIENT_ID = "klamm-testing"
-
 _APIS = {api.name: api for api in apis.ALL if not api.between_brokers}
 _ERRORS = {code.name: code for code in Code if code}
+_OF_A_LOGIN = (apis.API_VERSIONS, apis.SASL_HANDSHAKE, apis.SASL_AUTHENTICATE)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Fault:
     """A fault for the next `left` requests of one API. `inject` runs in place of the handler."""
 
-    left: int
     inject: Callable[[Handler, RequestContext, Any], Any]
+    left: int
+    topic: str | None
+    client_id: str | None
     is_error: bool = False
 
 
 class Faults:
-    def __init__(self) -> None:
-        self._queues: defaultdict[apis.ApiSpec, deque[_Fault]] = defaultdict(deque)
+    def __init__(self, topic_names: Callable[[], Mapping[bytes, str]], has_sasl: bool) -> None:
+        """`topic_names` gives the topics by their ids."""
+        self._has_sasl = has_sasl
+        self._topic_names = topic_names
+        self._queues: defaultdict[apis.ApiSpec, list[_Fault]] = defaultdict(list)
+        # The topics of each share session, by group and member. Only its first request names them.
+        self._share_sessions: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
 
-    async def fail(self, api: str, count: int, error: str) -> None:
-        code = _find("error", error, _ERRORS, "NOT_LEADER_OR_FOLLOWER")
-        self._add(api, _Fault(count, partial(_fail, code), is_error=True))
+    async def fail(
+        self, api: str, error: str, count: int, topic: str | None, client_id: str | None
+    ) -> None:
+        code = look_up("error", error, _ERRORS, "Use Kafka's name, like NOT_LEADER_OR_FOLLOWER.")
+        inject = partial(self._fail, code, topic)
+        self._add(api, _Fault(inject, count, topic, client_id, is_error=True))
 
-    async def drop(self, api: str, count: int, handled: bool) -> None:
-        self._add(api, _Fault(count, partial(_drop, handled)))
+    async def drop(
+        self, api: str, handled: bool, count: int, topic: str | None, client_id: str | None
+    ) -> None:
+        self._add(api, _Fault(partial(_drop, handled), count, topic, client_id))
 
-    async def delay(self, api: str, count: int, delay_s: float) -> None:
-        self._add(api, _Fault(count, partial(_delay, delay_s)))
+    async def delay(
+        self, api: str, delay_s: float, count: int, topic: str | None, client_id: str | None
+    ) -> None:
+        self._add(api, _Fault(partial(_delay, delay_s), count, topic, client_id))
 
     async def clear(self) -> int:
         left = sum(fault.left for queue in self._queues.values() for fault in queue)
@@ -68,34 +74,73 @@ class Faults:
         """Wrap a broker's handler, so that it meets the faults that are queued for its API."""
         return partial(self._serve, handle)
 
-    def _add(self, api: str, fault: _Fault) -> None:
-        self._queues[_find("client API", api, _APIS, "Produce")].append(fault)
+    def _add(self, name: str, fault: _Fault) -> None:
+        api = look_up("client API", name, _APIS, "Use Kafka's name, like Produce.")
+        if fault.topic is not None and api not in TOPIC_LISTS:
+            raise MistakeError(f"{name} is not about a topic. Limit its fault by client_id.")
+        if self._has_sasl and api in _OF_A_LOGIN:
+            raise MistakeError(f"{name} is part of a login. To fail that, give a wrong password.")
+        self._queues[api].append(fault)
 
     def _serve(self, handle: Handler, context: RequestContext, request: Any) -> Any:
+        if context.api is apis.SHARE_FETCH:
+            self._note_share_session(request)
         queue = self._queues.get(context.api)
-        if not queue or context.client_id.startswith((BROKER_CLIENT_ID, OWN_CLIENT_ID)):
+        faults = queue and [each for each in queue if each.client_id in (None, context.client_id)]
+        if not queue or not faults:
             return handle(context, request)
-        fault = queue[0]
+        needs_topics = faults[0].is_error or faults[0].topic is not None
+        if context.api is apis.FETCH and needs_topics:
+            # A client with a fetch session names no topics. It is made to send full fetches, and
+            # gets no new session while a fault waits for its topic.
+            if request.session_epoch > 0:
+                return refusal(context, request, Code.FETCH_SESSION_ID_NOT_FOUND)
+            request = replace(request, session_epoch=-1)
+        fault = next(
+            (each for each in faults if self._is_about(each.topic, context, request)), None
+        )
         # An error is reported for a topic or a partition, so it waits for a request that names one.
-        # A client with a fetch session names none, and is first made to send a full fetch.
-        if fault.is_error and context.api is apis.FETCH and request.session_epoch > 0:
-            return refusal(context, request, Code.FETCH_SESSION_ID_NOT_FOUND)
-        if fault.is_error and _names_nothing(context, request):
+        if not fault or (fault.is_error and _names_nothing(context, request)):
             return handle(context, request)
         fault.left -= 1
         if not fault.left:
-            queue.popleft()
+            queue.remove(fault)
         return fault.inject(handle, context, request)
 
+    def _note_share_session(self, request: Any) -> None:
+        topics = self._share_sessions[request.group_id, request.member_id]
+        if not request.share_session_epoch:
+            topics.clear()
+        topics |= topics_of(apis.SHARE_FETCH, request, self._topic_names())
 
-def _find(kind: str, name: str, known: Mapping[str, T], example: str) -> T:
-    """Look a name up. Raises MistakeError, with the nearest name if there is one."""
-    if name in known:
-        return known[name]
-    plain = {each.replace("_", "").lower(): each for each in known}
-    near = get_close_matches(name[:200].replace("_", "").lower(), plain, 1, 0.8)
-    hint = f"Did you mean {plain[near[0]]}?" if near else f"Use Kafka's name, like {example}."
-    raise MistakeError(f"There is no {kind} {name!r}. {hint}")
+    def _is_about(self, topic: str | None, context: RequestContext, request: Any) -> bool:
+        if topic is None:
+            return True
+        if context.api is apis.SHARE_FETCH:
+            return topic in self._share_sessions[request.group_id, request.member_id]
+        names = self._topic_names()
+        if context.api is apis.METADATA and not request.topics:
+            return not _names_nothing(context, request) and topic in names.values()
+        return topic in topics_of(context.api, request, names)
+
+    async def _fail(
+        self, code: Code, topic: str | None, handle: Handler, context: RequestContext, request: Any
+    ) -> Any:
+        api, rest = context.api, None
+        log.info(
+            "Failing %s from %r with %s, as the test asked", api.name, context.client_id, code.name
+        )
+        if api is apis.METADATA:
+            return await _fail_metadata(code, topic, handle, context, request)
+        if topic is not None and has_results_by_topic(api, code):
+            request, rest = split(api, request, topic, self._topic_names())
+        if rest and api is apis.FETCH:
+            rest = replace(rest, max_wait_ms=0)  # an error ends a fetch's wait
+        served = rest and await final_response(handle(context, rest))
+        if api is apis.PRODUCE and not request.acks:
+            raise CloseConnectionError("a producer with acks=0 learns of an error in no other way")
+        refused = refusal(context, request, code)
+        return merge(api, served, refused) if served else refused
 
 
 def _names_nothing(context: RequestContext, request: Any) -> bool:
@@ -104,17 +149,19 @@ def _names_nothing(context: RequestContext, request: Any) -> bool:
     return context.api is apis.FETCH and not request.topics
 
 
-async def _fail(code: Code, handle: Handler, context: RequestContext, request: Any) -> Any:
-    name = context.api.name
-    log.info("Failing %s from %r with %s, as the test asked", name, context.client_id, code.name)
-    if context.api is apis.PRODUCE and not request.acks:
-        raise CloseConnectionError("a producer with acks=0 can be told of an error in no other way")
-    if context.api is not apis.METADATA:
-        return refusal(context, request, code)
-    # A client still needs the brokers, and may have asked for all topics.
-    request = replace(request, allow_auto_topic_creation=False)
-    real = await final_response(handle(context, request))
-    return replace(real, topics=[replace(t, error_code=code, partitions=()) for t in real.topics])
+async def _fail_metadata(
+    code: Code, topic: str | None, handle: Handler, context: RequestContext, request: Any
+) -> Any:
+    """A client still needs the brokers, and may have asked for all topics."""
+    if topic is not None and request.topics and request.allow_auto_topic_creation:
+        others = [each for each in request.topics if each.name != topic]
+        await final_response(handle(context, replace(request, topics=others)))
+    real = await final_response(handle(context, replace(request, allow_auto_topic_creation=False)))
+    topics = [
+        replace(each, error_code=code, partitions=()) if topic in (None, each.name) else each
+        for each in real.topics
+    ]
+    return replace(real, topics=topics)
 
 
 async def _drop(handled: bool, handle: Handler, context: RequestContext, request: Any) -> None:

@@ -10,18 +10,18 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
-from socket import socket
+from functools import partial
 from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
 from controller.store import StoreSession, ZnodeStore
+from host import Clock
 from host.disk import Disk
-from host.network import Address, Channel, Receiver
+from host.network import Address, Tls
 from host.real import real_host
 from host.real.channel import SocketChannel
 from host.real.disk import RealDisk
-from host.real.network import RealListener, RealNetwork
-from host.tasks import Tasks
+from host.real.network import Opener, RealListener, RealNetwork, RealSecureNetwork
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ T = TypeVar("T")
 class Incarnation:
     """The host of one run, and its `ZnodeStore`, which passes calls on to the shared store."""
 
-    def __init__(self, store: ZnodeStore) -> None:
+    def __init__(self, store: ZnodeStore, clock: Clock) -> None:
         self.held = ExitStack()  # closes its listeners and releases its locks
         self.open: WeakSet[SocketChannel | _RevocableFile] = WeakSet()
         self._store = store
@@ -38,8 +38,8 @@ class Incarnation:
         self._revoked = False
         host = real_host()
         disk = cast(Disk, _RevocableDisk(_UnsyncedDisk(self._blocking), self))
-        network = _RevocableNetwork(host.tasks, self)
-        self.host = replace(host, network=network, disk=disk, blocking=self._blocking)
+        network = _RevocableNetwork(self, host.tasks)
+        self.host = replace(host, clock=clock, network=network, disk=disk, blocking=self._blocking)
 
     async def connect(self) -> StoreSession:
         self.check()
@@ -71,20 +71,26 @@ class Incarnation:
 
 
 class _RevocableNetwork(RealNetwork):
-    def __init__(self, tasks: Tasks, incarnation: Incarnation) -> None:
-        super().__init__(tasks, self._open_channel)
+    def __init__(self, incarnation: Incarnation, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._incarnation = incarnation
+        self._open = partial(self._open_channel, self._open)
+
+    def secured(self, tls: Tls) -> RealSecureNetwork:
+        return _RevocableSecureNetwork(self._incarnation, self._tasks, tls)
 
     async def listen(self, address: Address) -> RealListener:
         listener = await super().listen(address)
         self._incarnation.held.callback(listener.close)
         return listener
 
-    def _open_channel(
-        self, sock: socket, tasks: Tasks, attach: Callable[[Channel], Receiver], _: str | None
-    ) -> None:
+    def _open_channel(self, opener: Opener, *arguments: Any) -> None:
         self._incarnation.check()
-        self._incarnation.open.add(SocketChannel(sock, tasks, attach))
+        self._incarnation.open.add(cast(SocketChannel, opener(*arguments)))
+
+
+class _RevocableSecureNetwork(_RevocableNetwork, RealSecureNetwork):
+    """The same, under TLS."""
 
 
 class _UnsyncedDisk(RealDisk):

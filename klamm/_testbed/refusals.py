@@ -107,6 +107,18 @@ def refusal(context: RequestContext, request: Any, code: Code) -> Any:
     return response
 
 
+def has_results_by_topic(api: apis.ApiSpec, code: Code) -> bool:
+    """Say whether a response can refuse some of its request's topics, and serve the others."""
+    is_whole = api is apis.OFFSET_FETCH or (api is apis.FETCH and code in _OF_A_SESSION)
+    return api in _MIRRORS and not is_whole
+
+
+def merge(api: apis.ApiSpec, served: Any, refused: Any) -> Any:
+    """Return the response to a request of which one part was served and the other refused."""
+    lists = {path.split()[0].partition(">")[2] for path in _MIRRORS[api]} - {""}
+    return replace(served, **{n: [*getattr(served, n), *getattr(refused, n)] for n in lists})
+
+
 def _mirror(asked: Any, answer: Any, path: Sequence[str], code: Code) -> None:
     """Give `answer` a result for each item of `asked`, level by level along `path`."""
     if not path:

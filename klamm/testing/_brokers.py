@@ -4,18 +4,26 @@ Each method checks its arguments, and sends them as a command to `klamm/_testbed
 runs in a child process.
 """
 
-import math
-import time
+import json
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
+import klamm.testing._arguments as check
 from klamm.testing._child import BrokerError, BrokerProcess, tail
+from klamm.testing._security import Acl, ClientSettings, acl_fields, login_fields
+from klamm.testing._waiting import attempts
 
-Data: TypeAlias = bytes | str | None
+if TYPE_CHECKING:
+    from datetime import timedelta
+
+Data: TypeAlias = bytes | str | Mapping[str, Any] | list[Any] | None
 Headers: TypeAlias = Mapping[str, Data] | Iterable[tuple[str, Data]]
 
-_POLL_S = 0.02
+
+class LeftoverClientWarning(UserWarning):
+    """A client was still connected at a reset, so it may disturb the next test."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,15 +37,38 @@ class Record:
     value: bytes | None
     headers: list[tuple[str, bytes | None]]
 
+    def json(self) -> Any:
+        """Return the value, read as JSON. A tombstone gives None."""
+        try:
+            return None if self.value is None else json.loads(self.value)
+        except ValueError as error:
+            place = f"offset {self.offset} of partition {self.partition}"
+            shown = f"{self.value!r:.100}"
+            raise ValueError(f"The value at {place} is not JSON: {shown} ({error}).") from None
+
 
 class Brokers:
     """What one broker and a cluster have in common. Any thread may call the methods."""
 
     _count: ClassVar[int]
 
-    def __init__(self, properties: Mapping[str, object] | None = None) -> None:
-        """`properties` are a broker's, under Kafka's names. Nothing runs until `with`."""
-        self._properties = _texts(properties)
+    def __init__(
+        self,
+        properties: Mapping[str, object] | None = None,
+        *,
+        users: Mapping[str, str] | Iterable[str] | None = None,
+        tls: bool = False,
+        client_certificates: bool = False,
+        acls: Iterable[Acl] | None = None,
+    ) -> None:
+        """`properties` are a broker's, under Kafka's names. Nothing runs until `with`.
+
+        `users` are names, or a dict of names and passwords. They log in by SASL, or with
+        `client_certificates` by TLS. With `acls`, even none, all that they do not allow is denied.
+        """
+        self._properties = check.settings(properties)
+        self._logins = login_fields(users, tls, client_certificates)
+        self._acls = None if acls is None else acl_fields(acls)
         self._child: BrokerProcess | None = None
         self._addresses: list[str] = []
         self._entered = False
@@ -85,6 +116,56 @@ class Brokers:
         """Return all that the brokers have logged so far."""
         return self._child.log() if self._child else ""
 
+    def client(
+        self, user: str | None = None, *, mechanism: str | None = None, password: str | None = None
+    ) -> ClientSettings:
+        """Return the settings with which a user connects. The only user need not be named.
+
+        `mechanism` is SCRAM-SHA-512 (the default), SCRAM-SHA-256 or PLAIN. Give a `password` to
+        try a wrong one.
+        """
+        given = {"user": user, "mechanism": mechanism, "password": password}
+        fields = {what: check.optional_name(what, value) for what, value in given.items()}
+        return ClientSettings(**self._call("client", **fields))
+
+    def add_acls(self, *acls: Acl) -> None:
+        """Add ACLs, and return once they are in force."""
+        self._call("change_acls", acls=acl_fields(acls), add=True)
+
+    def remove_acls(self, *acls: Acl) -> None:
+        """Remove ACLs, and return once no broker goes by them."""
+        self._call("change_acls", acls=acl_fields(acls), add=False)
+
+    def advance_clock(
+        self, seconds: "float | timedelta", *, silent: bool | Iterable[str] = False
+    ) -> None:
+        """Let time pass at the brokers, and return once all that follows from it can be seen.
+
+        That covers retention, compaction, sessions, record locks, transactions and offsets. A
+        member that is still connected keeps its session, unless it is `silent`: True means every
+        member, and a list those with these client ids.
+        """
+        ids = silent if isinstance(silent, bool) else check.names("silent", silent)
+        self._call("advance_clock", step_ms=check.jump_ms(seconds), silent=ids)
+
+    def now_ms(self) -> int:
+        """Return the brokers' time, as a record's timestamp would have it."""
+        return int(self._call("now_ms"))
+
+    def reset(self, *, keep_clients: Iterable[str] = ()) -> None:
+        """Make the brokers and their registries as they were at the start, on the same ports.
+
+        Warns of any client that is still connected, unless its client id is in `keep_clients`.
+        """
+        if left := self._call("reset", keep_clients=check.names("keep_clients", keep_clients)):
+            warnings.warn(
+                f"Clients with the ids {left} were still connected at the reset. They will "
+                "connect again, and may write records or join groups in the next test. Close "
+                "them, or name them in keep_clients.",
+                LeftoverClientWarning,
+                stacklevel=2,
+            )
+
     def create_topic(
         self,
         topic: str,
@@ -96,11 +177,15 @@ class Brokers:
         """Create a topic, and return once it can be used. None means the broker's default."""
         self._call(
             "create_topic",
-            topic=_name("topic", topic),
-            partitions=_optional("partitions", partitions, 1, 31),
-            replicas=_optional("replication_factor", replication_factor, 1, 15),
-            config=_texts(config),
+            topic=check.name("topic", topic),
+            partitions=check.optional_integer("partitions", partitions, 1, 31),
+            replicas=check.optional_integer("replication_factor", replication_factor, 1, 15),
+            config=check.settings(config),
         )
+
+    def delete_topic(self, topic: str) -> bool:
+        """Delete a topic with its groups' offsets, and say whether it was there."""
+        return bool(self._call("delete_topic", topic=check.name("topic", topic)))
 
     def produce(
         self,
@@ -111,7 +196,9 @@ class Brokers:
         partition: int | None = None,
         timestamp_ms: int | None = None,
     ) -> None:
-        """Write a record for each value, creating the topic if need be. Text goes as UTF-8.
+        """Write a record for each value, creating the topic if need be.
+
+        Text goes as UTF-8, and a dict or a list as JSON.
 
         Without `partition`, a key goes where Java's producer would put it, and records without a
         key go to each partition in turn.
@@ -119,66 +206,105 @@ class Brokers:
         pairs = headers.items() if isinstance(headers, Mapping) else headers
         self._call(
             "produce",
-            topic=_name("topic", topic),
-            values=[_hex(value) for value in values],
-            key=_hex(key),
-            headers=[(_hex(_name("A header's name", name)), _hex(data)) for name, data in pairs],
-            partition=_optional("partition", partition, 0, 31),
-            timestamp_ms=_optional("timestamp_ms", timestamp_ms, 0, 63),
+            topic=check.name("topic", topic),
+            values=[check.encoded(value) for value in values],
+            key=check.encoded(key),
+            headers=[
+                (check.encoded(check.name("A header's name", name)), check.encoded(data))
+                for name, data in pairs
+            ],
+            partition=check.optional_integer("partition", partition, 0, 31),
+            timestamp_ms=check.optional_integer("timestamp_ms", timestamp_ms, 0, 63),
         )
 
     def read(self, topic: str, *, at_least: int = 0, timeout_s: float = 10) -> list[Record]:
         """All of a topic's committed records, by partition and then by offset.
 
-        Waits until there are `at_least` so many, and raises TimeoutError after `timeout_s`.
+        A topic that does not exist has none. Waits until there are `at_least` so many, and
+        raises TimeoutError after `timeout_s`.
         """
-        deadline = time.monotonic() + _seconds("timeout_s", timeout_s)
-        required = not _integer("at_least", at_least, 0, 63)
+        required = not check.integer("at_least", at_least, 0, 63)
         records: list[Record] = []
         positions: list[int] = []
-        while True:
+        for _ in attempts(check.seconds("timeout_s", timeout_s)):
             rows, positions = self._call(
-                "read", topic=_name("topic", topic), positions=positions, required=required
+                "read", topic=check.name("topic", topic), positions=positions, required=required
             )
             records += (_record(*row) for row in rows)
             if len(records) >= at_least:
                 return sorted(records, key=lambda record: (record.partition, record.offset))
-            if time.monotonic() >= deadline:
-                found = f"has {len(records)} of {at_least} records" if positions else "is missing"
-                raise TimeoutError(f"After {timeout_s:g} s, the topic {topic!r} {found}.")
-            time.sleep(_POLL_S)
+        found = f"has {len(records)} of {at_least} records" if positions else "is missing"
+        raise TimeoutError(f"After {timeout_s:g} s, the topic {topic!r} {found}.")
 
     def committed(self, group: str) -> dict[tuple[str, int], int]:
         """Return the offsets that a group has committed, by topic and partition.
 
         For a share group they are the start offsets, before which every record is finished.
         """
-        rows = self._call("committed", group=_name("group", group))
+        rows = self._call("committed", group=check.name("group", group))
         return {(topic, partition): offset for topic, partition, offset in rows}
 
     def lag(self, group: str) -> dict[tuple[str, int], int]:
         """Return how many offsets a group has yet to finish, wherever `committed` has one."""
-        rows = self._call("lag", group=_name("group", group))
+        rows = self._call("lag", group=check.name("group", group))
         return {(topic, partition): lag for topic, partition, lag in rows}
 
-    def fail_next(self, api: str, error: str, *, count: int = 1) -> None:
-        """Refuse clients' next requests of one kind: `fail_next("Produce", "INVALID_RECORD")`."""
-        self._fault("fail", api, count, error=_name("error", error))
+    def fail_next(
+        self,
+        api: str,
+        error: str,
+        *,
+        count: int = 1,
+        topic: str | None = None,
+        client_id: str | None = None,
+    ) -> None:
+        """Refuse clients' next requests of one kind: `fail_next("Produce", "INVALID_RECORD")`.
 
-    def drop_next(self, api: str, *, count: int = 1, handled: bool = False) -> None:
+        Like the other faults, it can be limited to one `topic`, one `client_id` or both.
+        """
+        self._fault("fail", api, count, topic, client_id, error=check.name("error", error))
+
+    def drop_next(
+        self,
+        api: str,
+        *,
+        count: int = 1,
+        handled: bool = False,
+        topic: str | None = None,
+        client_id: str | None = None,
+    ) -> None:
         """Hang up on such requests. If `handled` they take effect, and only the reply is lost."""
-        self._fault("drop", api, count, handled=bool(handled))
+        self._fault("drop", api, count, topic, client_id, handled=bool(handled))
 
-    def delay_next(self, api: str, delay_s: float, *, count: int = 1) -> None:
+    def delay_next(
+        self,
+        api: str,
+        delay_s: float,
+        *,
+        count: int = 1,
+        topic: str | None = None,
+        client_id: str | None = None,
+    ) -> None:
         """Make such requests wait before they are handled."""
-        self._fault("delay", api, count, delay_s=_seconds("delay_s", delay_s))
+        self._fault(
+            "delay", api, count, topic, client_id, delay_s=check.seconds("delay_s", delay_s)
+        )
 
     def clear_faults(self) -> int:
         """Forget the faults that have yet to strike, and return how many they were."""
         return int(self._call("clear_faults"))
 
-    def _fault(self, kind: str, api: str, count: int, **details: object) -> None:
-        self._call(kind, api=_name("api", api), count=_integer("count", count, 1, 63), **details)
+    def _fault(
+        self, kind: str, api: str, count: int, topic: object, client_id: object, **details: object
+    ) -> None:
+        self._call(
+            kind,
+            api=check.name("api", api),
+            count=check.integer("count", count, 1, 63),
+            topic=check.optional_name("topic", topic),
+            client_id=check.optional_name("client_id", client_id),
+            **details,
+        )
 
     def _launch(self) -> None:
         if self._entered:
@@ -187,7 +313,9 @@ class Brokers:
         self._entered = True
 
     def _open(self) -> None:
-        self._addresses = self._call("open", count=self._count, properties=self._properties)
+        self._addresses = self._call(
+            "open", count=self._count, properties=self._properties, acls=self._acls, **self._logins
+        )
 
     def _running_child(self) -> BrokerProcess:
         if not self._child or not self._entered:
@@ -243,63 +371,11 @@ class KafkaCluster(Brokers):
         return int(self._call("move_leader", **_partition(topic, partition), to=to))
 
 
-def _texts(settings: Mapping[str, object] | None) -> dict[str, str]:
-    """Return settings with their values as a properties file would have them."""
-    if not isinstance(settings, Mapping | None):
-        raise TypeError(f"Settings go in a dict, like {{'num.partitions': 3}}, not {settings!r}.")
-    return {_name("A setting's name", k): _text(k, v) for k, v in (settings or {}).items()}
-
-
-def _text(name: str, value: object) -> str:
-    if value is None:
-        raise TypeError(f"{name} is None: give it a value, or leave it out.")
-    if isinstance(value, list | tuple):
-        return ",".join(_text(name, item) for item in value)
-    if isinstance(value, str):
-        return value
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _name(what: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{what} must be a str, not {value!r}.")
-    value.encode()  # a lone surrogate cannot go on the wire
-    return value
-
-
-def _integer(what: str, value: object, least: int, bits: int) -> int:
-    if not isinstance(value, int):
-        raise TypeError(f"{what} must be an int, not {value!r}.")
-    if not least <= value < 1 << bits:
-        raise ValueError(f"{what} must be from {least} to {(1 << bits) - 1}, not {value}.")
-    return int(value)
-
-
-def _optional(what: str, value: object, least: int, bits: int) -> int | None:
-    return None if value is None else _integer(what, value, least, bits)
-
-
-def _seconds(what: str, value: object) -> float:
-    if not isinstance(value, int | float):
-        raise TypeError(f"{what} must be a number of seconds, not {value!r}.")
-    if not 0 <= value < math.inf:
-        raise ValueError(f"{what} must be 0 or more, and finite, not {value}.")
-    return value
-
-
 def _partition(topic: str, partition: int) -> dict[str, object]:
-    return {"topic": _name("topic", topic), "partition": _integer("partition", partition, 0, 31)}
-
-
-def _hex(data: object) -> str | None:
-    if isinstance(data, str):
-        return data.encode().hex()
-    if isinstance(data, bytes | bytearray | memoryview):
-        return data.hex()
-    if data is not None:
-        hint = " Unpack it with *." if isinstance(data, list | tuple) else ""
-        raise TypeError(f"A record holds bytes, str or None, not {type(data).__name__}.{hint}")
-    return None
+    return {
+        "topic": check.name("topic", topic),
+        "partition": check.integer("partition", partition, 0, 31),
+    }
 
 
 def _bytes(text: str | None) -> bytes | None:

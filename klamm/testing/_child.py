@@ -16,6 +16,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from klamm.testing._waiting import attempts
+
 _REPLY_TIMEOUT_S = 90  # longer than the child gives any command
 _EXIT_TIMEOUT_S = 10
 _SHOWN_LINES = 200
@@ -82,8 +84,9 @@ class BrokerProcess:
             return  # a forked copy of the test must leave the brokers alone
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)  # `close` would not do if a fork holds it too
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_EXIT_TIMEOUT_S)
+        for _ in attempts(_EXIT_TIMEOUT_S):  # `Popen.wait` would time itself by the module `time`
+            if self._process.poll() is not None:
+                break
         self._process.kill()
         self._process.wait()
         shutil.rmtree(self._directory, ignore_errors=True)  # it is left if the child was killed

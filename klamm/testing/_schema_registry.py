@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Self
 
-from klamm.testing._brokers import Brokers, _texts
+import klamm.testing._arguments as check
+from klamm.testing._brokers import Brokers
 from klamm.testing._child import BrokerError
 
 
@@ -16,7 +17,7 @@ class SchemaRegistry:
         if not isinstance(brokers, Brokers):
             raise TypeError(f"A SchemaRegistry needs a KafkaBroker or a KafkaCluster: {brokers!r}.")
         self._brokers = brokers
-        self._properties = _texts(properties)
+        self._properties = check.settings(properties)
         self._url: str | None = None
 
     def __enter__(self) -> Self:

@@ -44,13 +44,18 @@ IMPORTED_LATE = (
     "ctypes",  # for one system call at a stop
     "storage.recovery.transfer",  # it loads pickle
     *("klamm.cli.registry", "klamm._testbed.schema_registry"),  # only for a schema registry
+    "klamm._testbed.certificates",  # it needs the extra `security`
     "serdes.client.config",  # for a registry that the console reaches by its URL
     *("crc32c", "zlib", "lz4", "snappy", "zstandard"),
     *("google.protobuf", "serdes.formats.protobuf.parser"),  # they need the extra `registry`
     "connect.jdbc.databases",  # it needs the extra `sql`
 )
 # Every run of a user's tests loads these, whether it uses a broker or not.
-LOADED_BY_USERS_TESTS = ("klamm._pytest_plugin", "klamm.testing._brokers")
+LOADED_BY_USERS_TESTS = (
+    "klamm._pytest_plugin",
+    "klamm.testing._brokers",
+    "klamm.testing._security",
+)
 
 
 @cache

@@ -41,7 +41,7 @@ R = TypeVar("R")
 HOLD_MS = 1000  # how long a request may be held
 
 
-class _TxnTimer(IntEnum):
+class TxnTimer(IntEnum):
     """A timer's name is one of these and a transactional id."""
 
     DEADLINE = auto()  # the open transaction's timeout, or else the id's expiry
@@ -84,7 +84,7 @@ class TransactionStateManager:
         for some in portions(list(self.transactions.values())):
             for txn in some:
                 if txn.is_ending:
-                    effects.schedule((_TxnTimer.MARKERS, txn.id), effects.monotonic_ms)
+                    effects.schedule((TxnTimer.MARKERS, txn.id), effects.monotonic_ms)
                 else:
                     self._watch_deadline(effects, txn.id, txn.status)
             effects = yield
@@ -96,11 +96,11 @@ class TransactionStateManager:
         kind, txn_id = timer
         if not (txn := self.transactions.get(txn_id)):
             return
-        if kind is _TxnTimer.HELD:
+        if kind is TxnTimer.HELD:
             self._resume_held(effects, txn)
-        elif kind is _TxnTimer.MARKERS and txn.is_ending:
+        elif kind is TxnTimer.MARKERS and txn.is_ending:
             effects.markers.append(txn.id)
-        elif kind is _TxnTimer.DEADLINE and not txn.is_ending:
+        elif kind is TxnTimer.DEADLINE and not txn.is_ending:
             self._check_deadline(effects, txn)
 
     def serve(
@@ -261,7 +261,7 @@ class TransactionStateManager:
         `unmarked` is None if the markers could not be sent at all.
         """
         txn = self.transactions[txn_id]
-        try_again = partial(_retry, _TxnTimer.MARKERS, txn)
+        try_again = partial(_retry, TxnTimer.MARKERS, txn)
         if unmarked is not None:
             txn.note_unmarked(unmarked)
         if unmarked is None or unmarked:
@@ -271,7 +271,7 @@ class TransactionStateManager:
         self._write(effects, txn_id, txn.status._replace(state=complete, partitions=()))
         effects.if_refused = try_again
         if txn.held:
-            effects.schedule((_TxnTimer.HELD, txn_id), effects.monotonic_ms)
+            effects.schedule((TxnTimer.HELD, txn_id), effects.monotonic_ms)
 
     def _transaction_of(self, txn_id: str, producer: ProducerIdAndEpoch) -> TransactionMetadata:
         if not (txn := self.transactions.get(txn_id)):
@@ -299,7 +299,7 @@ class TransactionStateManager:
             effects.refuse(request.waiter, error.code)
         except _MarkersPendingError:
             self.transactions[txn_id].hold(request)
-            effects.schedule((_TxnTimer.HELD, txn_id), request.due_ms)
+            effects.schedule((TxnTimer.HELD, txn_id), request.due_ms)
 
     def _resume_held(self, effects: Effects, txn: TransactionMetadata) -> None:
         """Serve one held request. The next needs a decision of its own, to see this one's write."""
@@ -313,10 +313,10 @@ class TransactionStateManager:
         else:
             self._attempt(effects, txn.id, txn.take_held())
         if txn.held:
-            effects.schedule((_TxnTimer.HELD, txn.id), due_ms)
+            effects.schedule((TxnTimer.HELD, txn.id), due_ms)
 
     def _watch_deadline(self, effects: Effects, txn_id: str, status: TxnStatus) -> None:
-        effects.schedule((_TxnTimer.DEADLINE, txn_id), self._due_ms(effects, txn_id, status))
+        effects.schedule((TxnTimer.DEADLINE, txn_id), self._due_ms(effects, txn_id, status))
 
     def _due_ms(self, effects: Effects, txn_id: str, status: TxnStatus) -> int:
         """Return when the transaction times out or the id expires, by the monotonic clock."""
@@ -332,7 +332,7 @@ class TransactionStateManager:
         if effects.monotonic_ms < self._due_ms(effects, txn.id, txn.status):
             self._watch_deadline(effects, txn.id, txn.status)
             return
-        effects.if_refused = partial(_retry, _TxnTimer.DEADLINE, txn)
+        effects.if_refused = partial(_retry, TxnTimer.DEADLINE, txn)
         if txn.status.state is ONGOING:
             self._prepare(effects, txn, fencing.time_out(txn.status))
         else:
@@ -340,7 +340,7 @@ class TransactionStateManager:
             effects.write(records.write_key(txn.id), None)
 
 
-def _retry(timer: _TxnTimer, txn: TransactionMetadata, effects: Effects) -> None:
+def _retry(timer: TxnTimer, txn: TransactionMetadata, effects: Effects) -> None:
     effects.schedule((timer, txn.id), effects.monotonic_ms + txn.next_pause_ms())
 
 

@@ -10,7 +10,7 @@ import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from kafka import KafkaConsumer, KafkaProducer
 
-from klamm.testing import BrokerError, KafkaBroker, Record
+from klamm.testing import Acl, BrokerError, KafkaBroker, Record
 from protocol.messages.api_versions import ApiVersionsRequest
 from tests.harness.testing.children import child_of, data_of
 from tests.harness.wire import Wire
@@ -149,7 +149,35 @@ def test_a_crash_writes_nothing_a_stop_does_and_both_keep_the_port_and_the_data(
     assert "ERROR" not in kafka_broker.log()
 
 
+def test_dicts_and_lists_are_json(shared, topic):
+    order = {"item": "Äpfel", "sizes": [1, 2.5, None]}
+    shared.produce(topic, order, ["a"], {}, None, "text", key={"id": 7}, headers={"h": [1]})
+    *records, text = shared.read(topic)
+    assert [record.json() for record in records] == [order, ["a"], {}, None]
+    assert (text.key, text.headers) == (b'{"id": 7}', [("h", b"[1]")])
+    with pytest.raises(ValueError, match="offset 4 of partition 0 is not JSON: b'text'"):
+        text.json()
+
+
+def test_a_topic_that_nobody_wrote_is_empty_and_reading_does_not_create_it(shared, topic):
+    assert shared.read(topic) == []
+    assert not shared.delete_topic(topic)
+
+
 MISTAKES = [
+    (lambda b: b.produce("known", {"a": b"b"}), TypeError, "as JSON: Object of type bytes"),
+    (lambda b: b.produce("known", [b"a"]), TypeError, "For one record of each item"),
+    (lambda b: b.produce("known", {"a": float("nan")}), ValueError, "as JSON: Out of range"),
+    (lambda b: b.advance_clock(7 * 86_400_000), ValueError, "Are these milliseconds"),
+    (lambda b: b.advance_clock(-1), ValueError, "cannot go back by 1 s"),
+    (lambda b: b.advance_clock("1h"), TypeError, "seconds or a timedelta"),
+    (lambda b: b.advance_clock(float("nan")), ValueError, "seconds must be 0 or more"),
+    (lambda b: b.advance_clock(1, silent="me"), TypeError, "silent takes a list"),
+    (lambda b: b.advance_clock(1, silent=["me"]), ValueError, "has the client id 'me'"),
+    (lambda b: b.drop_next("Heartbeat", topic="t"), ValueError, "not about a topic"),
+    (lambda b: b.client("alice"), ValueError, "give the brokers users="),
+    (lambda b: b.client(password="x"), ValueError, "have no SASL"),
+    (lambda b: b.add_acls(Acl("*", "Read", topic="t")), ValueError, "check no ACLs"),
     (lambda b: b.fail_next("produce", "INVALID_RECORD"), ValueError, "Did you mean Produce"),
     (lambda b: b.drop_next("JOIN_GROUP"), ValueError, "Did you mean JoinGroup"),
     (lambda b: b.delay_next("LeaderAndIsr", 1), ValueError, "no client API"),
@@ -163,10 +191,9 @@ MISTAKES = [
     (lambda b: b.create_topic("new", 0), ValueError, "partitions must be from 1"),
     (lambda b: b.create_topic("new", replication_factor=2), BrokerError, "REPLICATION_FACTOR"),
     (lambda b: b.create_topic("new", config={"retention": 1}), BrokerError, "retention"),
-    (lambda b: b.produce("known", ["a"]), TypeError, "Unpack it"),
+    (lambda b: b.produce("known", ("a",)), TypeError, "Unpack it"),
     (lambda b: b.produce("known", "a", partition=1), ValueError, "partitions 0 to 0, not 1"),
     (lambda b: b.produce("known", bytes(2 << 20)), BrokerError, "MESSAGE_TOO_LARGE"),
-    (lambda b: b.read("unknown"), BrokerError, "no topic 'unknown'"),
     (lambda b: b.read("unknown", at_least=1, timeout_s=0), TimeoutError, "is missing"),
     (lambda b: b.__enter__(), BrokerError, "running already"),
     (lambda b: KafkaBroker("num.partitions=2"), TypeError, "go in a dict"),

@@ -1,7 +1,8 @@
 """Requests that fail or lag because a test has said so."""
 
 import time
-from dataclasses import fields, is_dataclass
+from contextlib import suppress
+from dataclasses import fields, is_dataclass, replace
 from types import UnionType
 from typing import Annotated, Union, get_args, get_origin
 
@@ -9,9 +10,12 @@ import confluent_kafka
 import pytest
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
 
+from klamm._testbed.request_topics import TOPIC_LISTS
 from protocol import apis
 from protocol.errors import Code
 from protocol.messages.metadata import MetadataRequest
+from protocol.records.record import BatchRecord, build_batch
+from tests.harness import requests
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
 
@@ -19,15 +23,15 @@ FOR_CLIENTS = [api for api in apis.ALL if not api.between_brokers]
 WITHOUT_A_PLACE = {(apis.DESCRIBE_LOG_DIRS, version) for version in range(3)}
 
 
-def sample(kind):
+def sample(kind, uuid=bytes(16)):
     """A value of a type, with one item in each list."""
     if get_origin(kind) in (Annotated, Union, UnionType):
-        return sample(get_args(kind)[0])
+        return sample(get_args(kind)[0], uuid)
     if get_origin(kind):
-        return [sample(get_args(kind)[0])]
+        return [sample(get_args(kind)[0], uuid)]
     if is_dataclass(kind):
-        return kind(**{field.name: sample(field.type) for field in fields(kind)})
-    simple = {str: "named", bytes: bytes(16), memoryview: memoryview(b""), bool: False}
+        return kind(**{field.name: sample(field.type, uuid) for field in fields(kind)})
+    simple = {str: "named", bytes: uuid, memoryview: memoryview(b""), bool: False}
     return simple.get(kind, 1)
 
 
@@ -54,6 +58,80 @@ def test_every_version_of_every_api_can_be_failed(shared, api):
                 set() if (api, version) in WITHOUT_A_PLACE else {Code.POLICY_VIOLATION}
             )
     assert shared.clear_faults() == 0
+
+
+@pytest.mark.parametrize("api", TOPIC_LISTS, ids=lambda api: api.name)
+def test_a_fault_for_a_topic_waits_for_it_in_every_api_that_names_topics(shared, api):
+    shared.produce("named")
+    with Wire(shared.bootstrap_servers) as wire:
+        topic_id = requests.describe(wire, "named").topics[0].topic_id
+        request = sample(api.request, topic_id)
+        if api is apis.FETCH:
+            request.session_epoch = 0
+        for resource in getattr(request, "resources", ()):
+            resource.resource_type = 2
+        newest = 3 if api is apis.ADD_PARTITIONS_TO_TXN else api.max_version  # of clients
+        for version in (api.min_version, newest):
+            shared.fail_next(api.name, "INVALID_RECORD", topic="other")
+            shared.fail_next(api.name, "POLICY_VIOLATION", topic="named")
+            codes = set(error_codes(wire.call(request, version))) - {0}
+            assert codes == {Code.POLICY_VIOLATION} or (api, version) in WITHOUT_A_PLACE
+            assert shared.clear_faults() == 1
+
+
+def test_the_other_topics_of_a_failed_request_are_served(shared, topic):
+    names = [f"{topic}-{end}" for end in "abc"]
+    batch = build_batch([BatchRecord(0, 1, None, b"v")])
+    request = requests.produce_request("", batch)
+    request.topic_data = [replace(request.topic_data[0], name=name) for name in names]
+    for name in names:
+        shared.create_topic(name)
+    shared.fail_next("Produce", "INVALID_RECORD", topic=names[1])
+    with Wire(shared.bootstrap_servers) as wire:
+        codes = {each.name: error_codes(each) for each in wire.call(request, 9).responses}
+        shared.fail_next("Metadata", "LEADER_NOT_AVAILABLE", topic=names[1])
+        described = requests.describe(wire, *names).topics
+    assert codes == dict(zip(names, ([0], [Code.INVALID_RECORD], [0]), strict=True))
+    assert [len(shared.read(name)) for name in names] == [1, 0, 1]
+    assert [each.error_code for each in described] == [0, Code.LEADER_NOT_AVAILABLE, 0]
+
+
+def test_a_consumer_reads_on_while_one_of_its_topics_fails(shared, topic):
+    good, bad = f"{topic}-good", f"{topic}-bad"
+    shared.produce(good, "first")
+    shared.create_topic(bad)
+    with KafkaConsumer(
+        good,
+        bad,
+        bootstrap_servers=shared.bootstrap_servers,
+        auto_offset_reset="earliest",
+        fetch_max_wait_ms=20,
+    ) as consumer:
+        assert next(consumer).value == b"first"
+        shared.fail_next("Fetch", "KAFKA_STORAGE_ERROR", topic=bad, count=10**6)
+        eventually(lambda: consumer.poll(20) or "Failing Fetch" in shared.log()[-300:])
+        shared.produce(bad, "held")
+        shared.produce(good, "second")
+        assert next(consumer).value == b"second"
+        assert shared.clear_faults() < 10**6
+        assert next(consumer).value == b"held"
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        lambda broker, **whose: broker.fail_next("Metadata", "INVALID_RECORD", **whose),
+        lambda broker, **whose: broker.drop_next("Metadata", **whose),
+        lambda broker, **whose: broker.delay_next("Metadata", 0.01, **whose),
+    ],
+    ids=["fail", "drop", "delay"],
+)
+def test_each_kind_of_fault_can_be_limited_to_a_client_and_a_topic(shared, topic, order):
+    order(shared, count=2, topic=topic, client_id="billing")
+    for client_id, name in [("billing-2", topic), ("billing", "other"), ("billing", topic)]:
+        with Wire(shared.bootstrap_servers, client_id=client_id) as wire, suppress(OSError):
+            requests.describe(wire, name)
+    assert shared.clear_faults() == 1
 
 
 def test_a_producer_meets_faults_in_their_order_and_writes_once(shared, topic):

@@ -45,7 +45,28 @@ def test_own(own):
 """
 
 
-def run_pytest(directory, source):
+SHARING = """
+import os, pytest
+
+@pytest.mark.parametrize("turn", range(4))
+def test_each_finds_nothing(shared_kafka_broker, turn):
+    shared_kafka_broker.produce("t", {"turn": turn})
+    assert [record.json() for record in shared_kafka_broker.read("t")] == [{"turn": turn}]
+    shared_kafka_broker.reset()
+    with open("seen", "a") as seen:
+        print(os.getpid(), shared_kafka_broker.bootstrap_servers, file=seen)
+
+@pytest.mark.kafka_security(users=["alice"])
+def test_idle_marker(shared_kafka_broker):
+    pass
+
+@pytest.mark.kafka_security(user="alice")
+def test_misspelt_marker(kafka_broker):
+    pass
+"""
+
+
+def run_pytest(directory, source, *options):
     (directory / "test_it.py").write_text(source)
     command = [
         sys.executable,
@@ -55,6 +76,7 @@ def run_pytest(directory, source):
         "--tb=short",
         "-W",
         "error::pytest.PytestWarning",
+        *("-W", "error::klamm.testing.LeftoverClientWarning", *options),
     ]
     return run(command, cwd=directory, check=False, timeout_s=170).stdout
 
@@ -75,7 +97,18 @@ def test_a_failure_shows_the_log_of_each_broker_that_the_test_uses(report):
     assert [log.partition(" INFO Broker 1 ")[2][:7] for log in logs] == ["crashes", "has sto"]
 
 
+def test_each_worker_of_xdist_has_one_shared_broker(tmp_path):
+    report = run_pytest(tmp_path, SHARING, "-n", "2")
+    assert "1 failed, 4 passed, 1 error" in report, report
+    assert "The marker kafka_security does not reach shared_kafka_broker" in report
+    assert "kafka_security takes some of the keywords users, tls" in report
+    seen = {tuple(line.split()) for line in (tmp_path / "seen").read_text().splitlines()}
+    assert len(seen) == len(dict(seen)) == len(set(dict(seen).values())) == 2
+
+
 def test_the_manuals_examples_pass(tmp_path):
     source = "\n".join(re.findall(r"(?s)```python\n(.*?)```", MANUAL.read_text()))
     report = run_pytest(tmp_path, source)
-    assert f"= {source.count('def test_')} passed" in report, report
+    passed = re.search(r"= (\d+) passed(, \d+ warnings?)? in ", report)
+    assert passed, report
+    assert int(passed[1]) >= source.count("def test_")

@@ -34,7 +34,7 @@ _PRODUCER = {_TOPIC: ("Write", "Describe", "Create"), _TRANSACTIONAL_ID: ("Write
 _CONSUMER = {_TOPIC: ("Read", "Describe"), _GROUP: ("Read",)}
 
 
-class _Acl(NamedTuple):
+class _AclBinding(NamedTuple):
     """An ACL, or with ANY and None in it a filter. The fields are in the order of the wire."""
 
     resource: int
@@ -92,7 +92,7 @@ def _host(text: str) -> str:
     return text
 
 
-def _wanted(args: Namespace, unprefixed: int = LITERAL) -> list[_Acl]:
+def _wanted(args: Namespace, unprefixed: int = LITERAL) -> list[_AclBinding]:
     """An ACL or a filter for each combination of the resources, users, operations and hosts."""
     pattern = _PREFIXED if args.prefixed else unprefixed
     named = {_TOPIC: args.topic, _GROUP: args.group, _TRANSACTIONAL_ID: args.transactional_id}
@@ -101,7 +101,7 @@ def _wanted(args: Namespace, unprefixed: int = LITERAL) -> list[_Acl]:
         resources.append((_CLUSTER, "kafka-cluster", LITERAL))
     principals = [(p, _ALLOW) for p in args.allow] + [(p, _DENY) for p in args.deny]
     wanted = (
-        _Acl(kind, name, pattern, principal, host, operation, permission)
+        _AclBinding(kind, name, pattern, principal, host, operation, permission)
         for kind, name, pattern in resources or [(ANY, None, _PREFIXED if args.prefixed else ANY)]
         for operation in _operations(args, kind)
         for principal, permission in principals or [(None, ANY)]
@@ -122,7 +122,7 @@ def _operations(args: Namespace, resource: int) -> list[int]:
     return codes or [ANY]
 
 
-def _show(args: Namespace, found: Iterable[_Acl]) -> None:
+def _show(args: Namespace, found: Iterable[_AclBinding]) -> None:
     rows = [
         {
             "principal": acl.principal,
@@ -138,14 +138,14 @@ def _show(args: Namespace, found: Iterable[_Acl]) -> None:
     output.table(args, rows, "No ACL matches.")
 
 
-def _as(message: type[T], acl: _Acl) -> T:
+def _as(message: type[T], acl: _AclBinding) -> T:
     """Make a message of an ACL. Three messages have its fields, each under its own names."""
     return message(**dict(zip(get_annotations(message), acl, strict=True)))
 
 
-def _from(match: object) -> _Acl:
+def _from(match: object) -> _AclBinding:
     """An ACL that was deleted. In the response, its fields follow an error code and a message."""
-    return _Acl(*(getattr(match, name) for name in list(get_annotations(type(match)))[2:]))
+    return _AclBinding(*(getattr(match, name) for name in list(get_annotations(type(match)))[2:]))
 
 
 async def _list(brokers: CommandClient, args: Namespace) -> None:
@@ -155,7 +155,7 @@ async def _list(brokers: CommandClient, args: Namespace) -> None:
         for each in (await brokers.admin.call(request)).resources:
             pattern = each.resource_type, each.resource_name, each.pattern_type
             found += [
-                _Acl(*pattern, acl.principal, acl.host, acl.operation, acl.permission_type)
+                _AclBinding(*pattern, acl.principal, acl.host, acl.operation, acl.permission_type)
                 for acl in each.acls
             ]
     _show(args, found)
