@@ -56,7 +56,7 @@ async def preview(action: Action) -> Json:
     names = _chosen_partitions(action, group.offsets)
     ids = {topic: uuid_text(visible_topic(request, topic).id) for topic in {n.topic for n in names}}
     for topic in ids:
-        request.viewer.require(Operation.READ, Resource.TOPIC, topic)
+        _require_read(action, topic)
     moves = await group.reset.plan(names, group.offsets, target)
     rows = by_topic(
         (name.topic, {"partition": name.partition, **move._asdict(), **_effect(move)})
@@ -66,6 +66,13 @@ async def preview(action: Action) -> Json:
         "topics": [{"topic": t, "topic_id": ids[t], "partitions": each} for t, each in rows],
         "loss": _loss(moves),
     }
+
+
+def _require_read(action: Action, topic: str) -> None:
+    try:
+        action.request.viewer.require(Operation.READ, Resource.TOPIC, topic)
+    except HttpError as error:
+        raise HttpError(error.status, f"Cannot move offsets in {topic}. {error}") from None
 
 
 def _effect(move: OffsetMove) -> Json:
@@ -148,7 +155,7 @@ def _previewed(action: Action) -> dict[TopicPartition, tuple[int | None, int]]:
     for topic in map(Form, _listed(action.form, "topics")):
         name, rows = topic.text("topic"), _listed(topic, "partitions")
         action.check_same_topic(name, topic.text("topic_id"))
-        request.viewer.require(Operation.READ, Resource.TOPIC, name)
+        _require_read(action, name)
         _check_size(count := count + len(rows))
         for row in map(Form, rows):
             index = row.number("partition", "The partition", 0, MAX_INT)
