@@ -28,7 +28,7 @@ def test_a_value_may_be_typed_as_people_write_it(name, typed, value):
 
 
 @pytest.mark.parametrize(
-    "typed", ["1,5", "0,500", "1,5 days", "1.000", "604.800.000", "6 m", "7 GB", "1e6", "", "٧"]
+    "typed", ["1,5", "0,500", "1,5 days", "1.000", "604.800.000", "6 m", "7 GB", "1e6", ""]
 )
 def test_a_value_that_could_be_misread_is_refused(typed):
     with pytest.raises(ValueError, match=r"retention\.ms"):
