@@ -56,10 +56,12 @@ async def write(action: Action) -> Json:
     _charge_quota(action.request, len(batch))
 
     async def send(request: Request[wire.ProduceResponse]) -> wire.ProduceResponse:
-        await action.cluster.refresh([topic.name])
-        if action.cluster.topics[topic.name].topic_id != topic.cached.id:
+        metadata = action.request.metadata
+        if topic.cached.id not in metadata.names or not (state := metadata.find(*name)):
             raise KafkaError(Code.INVALID_REQUEST, f"{topic.name} has just been deleted.")
-        return await action.cluster.call(action.cluster.leader(name)[0], request)
+        if state.leader not in metadata.brokers:
+            raise KafkaError(Code.LEADER_NOT_AVAILABLE, f"Partition {name} has no leader.")
+        return await action.cluster.call(state.leader, request)
 
     data = wire.PartitionProduceData(index=name.partition, records=memoryview(batch))
     topics = [wire.TopicProduceData(name=topic.name, partition_data=[data])]

@@ -14,25 +14,29 @@ const TARGETS = [
   ["offset", "An offset"],
   ["shift", "A shift"],
 ];
-const COLUMNS = ["Partition.name", "Log.number.wide", "Now.number", "New.number", "Effect"];
+const COLUMNS = ["Partition", "Log.number.wide", "Now.number", "New.number", "Effect"];
 
 function effect({ skipped, repeated }) {
   if (skipped) return badge("warn", `Skips ${count(skipped)}`);
   return repeated ? `Repeats ${count(repeated)}` : el("span.faint", "None");
 }
 
+const line = (move) => [
+  String(move.partition),
+  `${count(move.start)} to ${count(move.end)}`,
+  count(move.old),
+  el("b", count(move.new)),
+  effect(move),
+];
+
 const moves = ({ topics }) =>
-  table(
-    COLUMNS,
-    topics.flatMap(({ topic, partitions }) =>
-      partitions.map((move) => [
-        name(`${topic}-${move.partition}`),
-        `${count(move.start)} to ${count(move.end)}`,
-        count(move.old),
-        el("b", count(move.new)),
-        effect(move),
-      ]),
-    ),
+  el(
+    "div.moves",
+    { tabindex: 0 },
+    topics.map(({ topic, partitions }) => [
+      el("h3", name(topic)),
+      table(COLUMNS, partitions.map(line)),
+    ]),
   );
 
 function targetFields() {
@@ -87,7 +91,7 @@ export function resetOffsets(group) {
       "div.reset",
       { onkeydown },
       row(
-        field("Topic", { name: "topic", placeholder: "All that it has offsets in" }),
+        field("Topic", { name: "topic", placeholder: "All" }),
         field("Partition", { name: "partition", inputmode: "numeric", placeholder: "All" }),
       ),
       row(select("Move to", { name: "to" }, TARGETS), Object.values(targets)),

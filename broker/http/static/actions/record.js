@@ -6,11 +6,11 @@ import { checkbox, dialog, field, row, select, textArea } from "../forms.js";
 import { link, name, notice } from "../widgets.js";
 import { confirmed } from "./confirmation.js";
 
-const TYPES = { AVRO: "Avro", JSON: "JSON Schema", PROTOBUF: "Protobuf" };
+const TYPES = { AVRO: "Avro", JSON: "Its schema", PROTOBUF: "Protobuf" };
 
 function format(label, side, schema) {
   const options = [
-    schema && ["schema", `JSON, encoded as ${TYPES[schema.type]}`],
+    schema && ["schema", `${TYPES[schema.type]}, from JSON`],
     ["text", "Text"],
     ["hex", "Hex"],
   ];

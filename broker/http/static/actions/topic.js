@@ -6,7 +6,7 @@ import { count } from "../format.js";
 import { dialog, field, row, textArea } from "../forms.js";
 import { address, name, notice } from "../widgets.js";
 
-const OPTIONAL_NUMBER = { inputmode: "numeric", placeholder: "The broker's default" };
+const OPTIONAL_NUMBER = { inputmode: "numeric", placeholder: "Default" };
 
 export const createTopic = () =>
   dialog({
