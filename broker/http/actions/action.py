@@ -18,6 +18,7 @@ from broker.http.api.request import ConsoleRequest, Json
 from broker.security.acl.authorizer import Operation, Resource
 from client.admin.admin import Admin
 from client.network.errors import is_retriable
+from common.settings import ConfigError
 from controller.metadata.entities import topic_entity
 from host.http import HttpError
 from protocol.errors import Code, KafkaError, code_name
@@ -67,9 +68,12 @@ async def topic_with_settings(request: ConsoleRequest, name: str) -> FoundTopic:
     cached = visible_topic(request, name)
     try:
         own = await request.wiring.settings.read(topic_entity(name))
+        return FoundTopic(name, cached, own, with_defaults(request, own))
     except (KafkaError, OSError) as error:
         raise in_words(error) from None
-    return FoundTopic(name, cached, own, with_defaults(request, own))
+    except ConfigError:  # someone has written to the metadata store directly
+        problem = f"A stored setting of {name} is invalid, which the broker's log names."
+        raise HttpError(409, f"{problem} Mend it with klamm configs set.") from None
 
 
 def with_defaults(request: ConsoleRequest, own: Mapping[str, str]) -> LogConfig:

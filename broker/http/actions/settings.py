@@ -21,6 +21,7 @@ from protocol.messages.admin.configs import DescribeConfigsResourceResult
 from storage.config import WITHOUT_EFFECT, LogConfig, check_topic_settings
 
 _SOURCES = dict(enumerate(["topic", "broker", "all-brokers", "file", "default"], TOPIC))
+_LONGEST_VALUE = 32_767  # in bytes, as for any text in a request of Kafka
 _POLICIES = "delete", "compact", "compact,delete"
 
 
@@ -75,6 +76,8 @@ def typed_value(name: str, typed: str) -> str:
     if name not in LogConfig.declared:
         hint = suggestion(name, LogConfig.declared)
         raise HttpError(400, f"A topic has no setting {name!r:.100}.{hint}")
+    if len(typed.encode()) > _LONGEST_VALUE:
+        raise HttpError(400, f"The value of {name} is longer than {_LONGEST_VALUE:,} bytes.")
     try:
         return setting_value(name, typed)
     except ValueError as error:

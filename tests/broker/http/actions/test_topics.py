@@ -22,6 +22,7 @@ COMPACT = {"cleanup.policy": "compact"}
         ({"settings": "retention.ms 5"}, "Line 1 of the settings must have the form name=value."),
         ({"settings": "retention.mss=5"}, "Did you mean retention.ms?"),
         ({"settings": "segment.ms=1\nsegment.ms=2"}, "name segment.ms twice"),
+        ({"settings": "cleanup.policy=" + "delete," * 5000}, "longer than 32,767 bytes"),
         ({"settings": "cleanup.policy=keep"}, "expected one of compact, delete"),
     ],
 )
