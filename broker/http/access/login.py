@@ -138,7 +138,8 @@ class ConsoleLogin:
         peer, principal = Address(caller.address, 0), f"User:{user.name}" if user else ANONYMOUS
         context = RequestContext(apis.METADATA, 0, "console", peer, peer, "", principal)
         hidden = self._policy.why_records_hidden(caller.is_private)
-        return Viewer(self._authorizer, context, user.name if user else None, hidden)
+        name = user.name if user else None
+        return Viewer(self._authorizer, context, name, hidden, self._policy.why_read_only())
 
 
 def _read_login(request: HttpRequest) -> tuple[str | None, str]:

@@ -18,11 +18,13 @@ class Viewer:
         context: RequestContext,
         user: str | None = None,
         records_hidden: str | None = None,
+        read_only: str | None = None,
     ) -> None:
         self._authorizer = authorizer
         self.context = context
         self.user = user  # None where the console has no login
         self.records_hidden = records_hidden  # why no record is shown, whatever the ACLs allow
+        self.read_only = read_only  # why no action is taken, whatever they allow
 
     def may(self, operation: Operation, resource: Resource, name: str = CLUSTER_NAME) -> bool:
         """Say whether the user may do this, and log nothing. Use it to filter a list."""

@@ -15,7 +15,7 @@ _ON_A_TOPIC = {
 
 
 def _offer(request: ConsoleRequest, allowed: list[str], **more: object) -> Json:
-    is_on = request.config.http.write_enable
+    is_on = not request.viewer.read_only
     return {"enabled": is_on, "allowed": allowed if is_on else [], **more}
 
 

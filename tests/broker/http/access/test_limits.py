@@ -1,6 +1,8 @@
 """The bounds on sessions, on guesses and on requests that wait."""
 
 import asyncio
+import socket
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from email.message import Message
 from types import SimpleNamespace
 
@@ -11,6 +13,7 @@ from broker.http.access.sessions import MAX_FOR_A_USER, MAX_SESSIONS, ConsoleSes
 from broker.http.access.users import ProvenUser
 from broker.http.request_queue import RequestQueue
 from host.http import HttpError, HttpRequest
+from tests.harness.http.support import operated
 
 
 @pytest.fixture
@@ -88,3 +91,15 @@ def test_a_full_queue_refuses_at_once_and_recovers():
         await search()
 
     asyncio.run(scenario())
+
+
+def test_slow_requests_leave_the_other_pages_their_turns(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor(13) as pool:
+        registry = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        port = operated(tmp_path, {"http.schema.registry.url": registry})
+        with port.broker:
+            slow = [pool.submit(port.get, "/api/schemas") for _ in range(13)]
+            next(each for each in as_completed(slow) if "Too many" in each.result().text)
+            assert port.api("topics")["total"] == 0
+            assert sum(not each.done() for each in slow) > 6
+            silent.close()

@@ -171,6 +171,16 @@ def test_with_acls_and_no_sasl_the_viewer_is_anonymous_at_its_own_address(tmp_pa
         assert liar.get("/api/records?topic=theirs").status in (403, 404)
 
 
+def test_turning_the_login_off_opens_neither_records_nor_actions_that_sasl_guards(tmp_path):
+    port = locked(tmp_path, {"http.authentication.method": "NONE", "http.records.enable": True})
+    with port.broker:
+        fill(port, "t", batch(b"x"))
+        assert port.scrape()("healthy") == 1
+        assert port.api("offers/topics")["allowed"] == []
+        for answer in port.get("/api/records?topic=t"), port.post("topic/create", {"topic": "u"}):
+            assert (answer.status, "login is off" in answer.text) == (403, True)
+
+
 def test_a_broker_of_certificates_serves_only_health_until_it_is_given_a_password(tmp_path):
     authority = Authority(tmp_path / "tls")
     port = operated(tmp_path, {"ssl.client.auth": "required", **authority.stores(authority.broker)})
