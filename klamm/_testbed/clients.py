@@ -4,6 +4,7 @@ A jump of the clock needs to know which members are still alive, and a reset whi
 earlier test has left running. Both are told by the connections that are open.
 """
 
+from collections.abc import Container
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -49,9 +50,9 @@ class SeenClients:
         # learn its id is under the empty one.
         self._members: dict[tuple[str, str], _SeenConnection] = {}
 
-    def connected(self) -> set[str]:
-        """Return the client ids that have a connection."""
-        return {each.client_id for each in self._open.values()}
+    def connected(self, unread: Container[ConnectionEnd]) -> set[str]:
+        """Return the client ids that have a connection. An `unread` one may have closed unseen."""
+        return {each.client_id for each in self._open.values() if each.end not in unread}
 
     def client_id(self, group_id: str, member_id: str) -> str | None:
         seen = self._of_member(group_id, member_id)

@@ -1,4 +1,7 @@
-"""The commands that a test can send. Arguments and results are JSON, with bytes in hexadecimal."""
+"""The commands that a test can send. Arguments and results are JSON, with bytes in hexadecimal.
+
+Every test waits for this module's imports, so a command that few tests use imports its own code.
+"""
 
 import asyncio
 import gc
@@ -9,15 +12,11 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from client.admin.admin import Admin
-from client.admin.reassignments import elect_leaders, move
-from client.admin.share_groups import ShareGroupAdmin
 from client.consumer.consumer import Consumer
 from client.network.cluster import ClusterClient
 from client.producer.partitioner import partition_of
 from client.producer.producer import Outgoing, Producer
 from controller.metadata.cluster import NO_LEADER, PartitionInfo
-from klamm._testbed.acls import Bindings, change_acls, parse_acls
-from klamm._testbed.ageing import Ageing
 from klamm._testbed.brokers import HostedBroker, HostedCluster, until
 from klamm._testbed.errors import MistakeError, UnableError
 from klamm._testbed.faults import Faults
@@ -42,7 +41,7 @@ class Commands:
         self._directory = directory
         self._round_robin: defaultdict[str, count[int]] = defaultdict(count)  # by topic
         self._registries: dict[str, HostedRegistry] = {}  # by URL
-        self._first_acls: Bindings = []
+        self._first_acls: list[dict[str, Any]] = []
 
     # Brokers
 
@@ -54,7 +53,7 @@ class Commands:
         **logins: Any,
     ) -> list[str]:
         security = HostedSecurity(self._directory, has_acls=acls is not None, **logins)
-        self._first_acls = parse_acls(acls or [], security)
+        self._first_acls = acls or []
         self._faults = Faults(lambda: self._brokers.topic_names(), bool(security.passwords))
         self.fail = self._faults.fail
         self.drop = self._faults.drop
@@ -70,11 +69,11 @@ class Commands:
 
     async def reset(self, keep_clients: list[str]) -> list[str]:
         """Return the ids of the clients that were still connected, apart from `keep_clients`."""
-        clients = self._brokers.clients
+        clients, delayed = self._brokers.clients, self._faults.delayed
         with suppress(TimeoutError):
             async with asyncio.timeout(_CLOSING_S):
-                await until(lambda: clients.connected() <= set(keep_clients))
-        left_over = clients.connected().difference(keep_clients)
+                await until(lambda: clients.connected(delayed) <= set(keep_clients))
+        left_over = clients.connected(delayed).difference(keep_clients)
         await self._faults.clear()
         self._round_robin.clear()
         for registry in self._registries.values():
@@ -102,7 +101,7 @@ class Commands:
         await broker.start()
         await self._brokers.settle()
         if self._brokers.clock.ahead_ms:  # it may have missed a jump
-            await Ageing(self._brokers).advance(0)
+            await self.advance_clock(0, silent=False)
 
     async def _prepare_to_lose(self, broker_id: object) -> HostedBroker:
         """Return a broker, once the cluster can do without it."""
@@ -122,6 +121,8 @@ class Commands:
     # Time
 
     async def advance_clock(self, step_ms: int, silent: list[str] | bool) -> None:
+        from klamm._testbed.ageing import Ageing
+
         await Ageing(self._brokers, silent).advance(step_ms)
 
     async def now_ms(self) -> int:
@@ -136,16 +137,18 @@ class Commands:
         return self._brokers.security.client(servers, user, mechanism, password)
 
     async def change_acls(self, acls: list[dict[str, Any]], add: bool) -> None:
+        from klamm._testbed.acls import change_acls, parse_acls
+
         await change_acls(self._brokers, parse_acls(acls, self._brokers.security), add=add)
 
     async def _add_first_acls(self) -> None:
         if self._first_acls:
-            await change_acls(self._brokers, self._first_acls, add=True)
+            await self.change_acls(self._first_acls, add=True)
 
     # Schema registries
 
     async def open_registry(self, properties: dict[str, str]) -> str:
-        from klamm._testbed.schema_registry import HostedRegistry  # most tests need none
+        from klamm._testbed.schema_registry import HostedRegistry
 
         self._brokers.metadata()
         registry = HostedRegistry(self._brokers, properties)
@@ -180,6 +183,8 @@ class Commands:
 
     async def move_leader(self, topic: str, partition: int, to: object) -> int:
         """Make the new leader the preferred replica, and then ask for a preferred election."""
+        from client.admin.reassignments import elect_leaders, move
+
         await self._brokers.settle()
         state = self._partition_with_leader(topic, partition)
         name, at = TopicPartition(topic, partition), list(state.replicas).index(state.leader)
@@ -277,6 +282,8 @@ class Commands:
         return rows, list((reached | consumer.positions).values())
 
     async def committed(self, group: str) -> list[tuple[str, int, int]]:
+        from client.admin.share_groups import ShareGroupAdmin
+
         if not self._partition_count(OFFSETS_TOPIC):
             return []
         async with self._client() as cluster:
@@ -286,6 +293,8 @@ class Commands:
         return [(*name, found.start) for name, found in sorted(shared.items())]
 
     async def lag(self, group: str) -> list[tuple[str, int, int]]:
+        from client.admin.share_groups import ShareGroupAdmin
+
         if not self._partition_count(OFFSETS_TOPIC):
             return []
         async with self._client() as cluster:

@@ -14,7 +14,12 @@ from types import CoroutineType
 from typing import Any
 
 from broker.network.dispatch import final_response
-from broker.network.request_context import CloseConnectionError, Handler, RequestContext
+from broker.network.request_context import (
+    CloseConnectionError,
+    ConnectionEnd,
+    Handler,
+    RequestContext,
+)
 from klamm._testbed.errors import MistakeError, look_up
 from klamm._testbed.refusals import has_results_by_topic, merge, refusal
 from klamm._testbed.request_topics import TOPIC_LISTS, split, topics_of
@@ -42,6 +47,7 @@ class _Fault:
 class Faults:
     def __init__(self, topic_names: Callable[[], Mapping[bytes, str]], has_sasl: bool) -> None:
         """`topic_names` gives the topics by their ids."""
+        self.delayed: set[ConnectionEnd] = set()  # the connections that a delay is holding
         self._has_sasl = has_sasl
         self._topic_names = topic_names
         self._queues: defaultdict[apis.ApiSpec, list[_Fault]] = defaultdict(list)
@@ -63,7 +69,7 @@ class Faults:
     async def delay(
         self, api: str, delay_s: float, count: int, topic: str | None, client_id: str | None
     ) -> None:
-        self._add(api, _Fault(partial(_delay, delay_s), count, topic, client_id))
+        self._add(api, _Fault(partial(self._delay, delay_s), count, topic, client_id))
 
     async def clear(self) -> int:
         left = sum(fault.left for queue in self._queues.values() for fault in queue)
@@ -123,6 +129,19 @@ class Faults:
             return not _names_nothing(context, request) and topic in names.values()
         return topic in topics_of(context.api, request, names)
 
+    async def _delay(
+        self, delay_s: float, handle: Handler, context: RequestContext, request: Any
+    ) -> Any:
+        name = context.api.name
+        log.info("Delaying %s from %r by %g s, as the test asked", name, context.client_id, delay_s)
+        self.delayed.add(context.connection)
+        try:
+            await asyncio.sleep(delay_s)
+        finally:
+            self.delayed.discard(context.connection)
+        answer = handle(context, request)
+        return await answer if isinstance(answer, CoroutineType) else answer
+
     async def _fail(
         self, code: Code, topic: str | None, handle: Handler, context: RequestContext, request: Any
     ) -> Any:
@@ -170,11 +189,3 @@ async def _drop(handled: bool, handle: Handler, context: RequestContext, request
     raise CloseConnectionError(
         f"the test asked to drop {context.api.name} from {context.client_id!r}"
     )
-
-
-async def _delay(delay_s: float, handle: Handler, context: RequestContext, request: Any) -> Any:
-    name = context.api.name
-    log.info("Delaying %s from %r by %g s, as the test asked", name, context.client_id, delay_s)
-    await asyncio.sleep(delay_s)
-    answer = handle(context, request)
-    return await answer if isinstance(answer, CoroutineType) else answer

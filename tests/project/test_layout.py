@@ -43,7 +43,7 @@ IMPORTED_LATE = (
     *("broker.handlers.admin.topic_partitions", "protocol.messages.admin.topic_partitions"),
     "ctypes",  # for one system call at a stop
     "storage.recovery.transfer",  # it loads pickle
-    *("klamm.cli.registry", "klamm._testbed.schema_registry"),  # only for a schema registry
+    "klamm.cli.registry",  # only for a schema registry
     "klamm._testbed.certificates",  # it needs the extra `security`
     "serdes.client.config",  # for a registry that the console reaches by its URL
     *("crc32c", "zlib", "lz4", "snappy", "zstandard"),
@@ -55,6 +55,7 @@ LOADED_BY_USERS_TESTS = (
     "klamm._pytest_plugin",
     "klamm.testing._brokers",
     "klamm.testing._security",
+    "klamm._testbed.commands",  # at each start of a fixture
 )
 
 

@@ -9,10 +9,12 @@ from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 
 from klamm.testing import KafkaCluster, LeftoverClientWarning, SchemaRegistry
 from protocol.messages.admin.transaction_admin import ListTransactionsRequest
+from protocol.messages.metadata import MetadataRequest
 from tests.harness import requests
 from tests.harness.cli.command import Klamm
 from tests.harness.groups.requests import Requests, codes, wait_for_coordinator
 from tests.harness.transactions.session import Session
+from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
 
 
@@ -72,6 +74,15 @@ def test_a_client_that_is_left_over_is_named(clean):
         requests.describe(wire)
         with pytest.warns(LeftoverClientWarning, match=r"\['forgotten'\]"):
             clean.reset()
+
+
+@pytest.mark.filterwarnings("error::klamm.testing.LeftoverClientWarning")
+def test_a_client_that_has_given_up_on_a_delayed_request_is_not_left_over(clean):
+    clean.delay_next("Metadata", 3600)
+    with Wire(clean.bootstrap_servers, client_id="impatient") as wire:
+        wire.send(MetadataRequest())
+        eventually(lambda: "Delaying Metadata from 'impatient'" in clean.log())
+    clean.reset()
 
 
 @pytest.mark.filterwarnings("error::klamm.testing.LeftoverClientWarning")

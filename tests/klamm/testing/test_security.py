@@ -74,7 +74,7 @@ def test_a_client_may_do_what_the_acls_allow_its_user(secured, write):
     assert len(secured.read("orders")) == count + 1
 
 
-@pytest.mark.slow
+@pytest.mark.conformance
 @pytest.mark.parametrize("way", ["SASL_SSL", "SSL"])
 def test_java_takes_the_properties_file(way):
     with KafkaBroker(**WAYS[way], acls=[ALICE_WRITES]) as broker:
