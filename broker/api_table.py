@@ -43,8 +43,6 @@ from broker.handlers.records.delete_records import DeleteRecordsHandler
 from broker.handlers.records.fetch import FetchHandler
 from broker.handlers.records.list_offsets import ListOffsetsHandler
 from broker.handlers.records.offset_for_leader_epoch import OffsetForLeaderEpochHandler
-from broker.handlers.records.produce import ProduceHandler
-from broker.handlers.records.schema_validation import SchemaValidator
 from broker.handlers.sasl import authenticate, handshake
 from broker.handlers.transactions.add_offsets_to_txn import AddOffsetsToTxnHandler
 from broker.handlers.transactions.add_partitions_to_txn import AddPartitionsToTxnHandler
@@ -209,13 +207,6 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
     replicas, cache, settings = wiring.replicas, wiring.metadata, wiring.settings
     groups, txns, election = wiring.groups, wiring.transactions, wiring.election
 
-    max_unpacked_bytes = config.limits.max_decompressed_bytes
-    verifier, accounts = wiring.verifier, wiring.producer_accounts
-    throttle = wiring.logs.cleaner.throttle
-    schemas = SchemaValidator(wiring.open_schemas, host.clock, max_unpacked_bytes)
-    producing = ProduceHandler(
-        replicas, cache, verifier, auth, accounts, host.clock, max_unpacked_bytes, throttle, schemas
-    )
     fetching = FetchHandler(
         host,
         replicas,
@@ -270,7 +261,7 @@ def api_table(wiring: Wiring) -> dict[apis.ApiSpec, Handler]:
         _On(sasl.SaslAuthenticateRequest).call(authenticate),
         _On(metadata.MetadataRequest).call(cluster.metadata),
         # Records
-        _On(produce.ProduceRequest).call(producing.handle),
+        _On(produce.ProduceRequest).call(wiring.produce.handle),
         _On(fetch.FetchRequest).call(fetching.handle),
         _On(log_offsets.ListOffsetsRequest).call(list_offsets.handle),
         _On(log_offsets.OffsetForLeaderEpochRequest).call(epoch_offsets.handle),

@@ -33,6 +33,7 @@ from controller.metadata.cluster import MIN_ISR_UNSET, NO_EPOCH, Broker
 from controller.store import RefusedError, StoreSession, StoreUnavailableError, ZnodeStore
 from host import Host
 from host.threads import on_thread
+from protocol.apis import PRODUCE
 from protocol.features import SUPPORTED_FEATURES
 from protocol.messages.controller import ControlledShutdownRequest
 from protocol.names import TopicPartition
@@ -193,6 +194,8 @@ class BrokerNode:
         reconfiguration = BrokerReconfiguration(config, wiring.settings)
         wiring.settings.on_change.append(lambda _: reconfiguration.apply())
         wiring.dispatch.serve(api_table(wiring), self._intercept)
+        if not self._intercept:  # which must see each request by itself
+            wiring.dispatch.serve_jointly(PRODUCE, wiring.joint_produce)
 
     async def _load_settings(self, session: StoreSession) -> None:
         """Read the dynamic settings, the ACLs and the users, before anyone can be served."""

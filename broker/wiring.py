@@ -20,7 +20,9 @@ from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.markers import TransactionMarkerChannel
 from broker.coordinators.transactions.verification import TransactionVerifier
-from broker.handlers.records.schema_validation import RegisteredSchemas
+from broker.handlers.records.joint_produce import JointProduceHandler
+from broker.handlers.records.produce import ProduceHandler
+from broker.handlers.records.schema_validation import RegisteredSchemas, SchemaValidator
 from broker.network.dispatch import Dispatch
 from broker.replication.alter_partition_manager import AlterPartitionManager
 from broker.replication.damaged_replicas import DamagedReplicas
@@ -77,6 +79,7 @@ class Wiring:
         self._wire_cluster(cluster_id, broker, peer_security)
         self._wire_replication(broker.id)
         self._wire_coordinators()
+        self._wire_produce()
 
     def attach_registry(self, registry: LocalRegistry) -> None:
         """Let the console read the schema registry that runs beside this broker."""
@@ -140,6 +143,22 @@ class Wiring:
             host, config.transactions, replicas, metadata, self.markers, self.producer_ids
         )
         self.verifier = TransactionVerifier(host.tasks, metadata, self.peers, self.transactions)
+
+    def _wire_produce(self) -> None:
+        """Make the two handlers of Produce. All others are made in `broker/api_table.py`."""
+        clock, max_unpacked_bytes = self.host.clock, self.config.limits.max_decompressed_bytes
+        self.produce = ProduceHandler(
+            self.replicas,
+            self.metadata,
+            self.verifier,
+            self.authorizer,
+            self.producer_accounts,
+            clock,
+            max_unpacked_bytes,
+            self.logs.cleaner.throttle,
+            SchemaValidator(self.open_schemas, clock, max_unpacked_bytes),
+        )
+        self.joint_produce = JointProduceHandler(self.produce)
 
     # Share groups. Their code is loaded at its first use, since most brokers have none.
 

@@ -51,6 +51,7 @@ class Host:
     max_connections: int = 1 << 31  # the most that leave enough descriptors for the files
     note_connections: Callable[[int], None] = lambda count: None  # is told how many are open
     count_long_turns: Callable[[], int] = lambda: 0  # how often the loop has been held too long
+    count_ready_sockets: Callable[[], int] = lambda: 0  # how many this pass of the loop serves
     # Imports a module on a thread, for one that would hold the loop at its first use.
     preload: Callable[[str], Awaitable[None]] = _leave_to_first_use
 

@@ -8,6 +8,9 @@ A connection stops reading while a handler is running, while too many responses 
 the client does not take what it has been sent, and while admission.py has muted it. That bounds its
 memory, and leaves the receive buffer alone while a request's records point into it.
 
+When many small requests come at once, they are handled together at the end of the loop's pass
+(request_channel.py). Any other request behind them on this connection waits until then.
+
 A request or a response with many list items is decoded or encoded by a task, in time slices.
 """
 
@@ -19,6 +22,7 @@ from typing import Any
 
 from broker.network.admission import Admission, throttle_and_encode
 from broker.network.memory_pool import FREE_BYTES
+from broker.network.request_channel import QueuedRequest
 from broker.network.request_context import ANONYMOUS, CloseConnectionError, DelayedResponse
 from broker.network.request_header import HeaderReader, RequestHeader, Router
 from broker.network.responses import EncodedResponse, PendingResponse, ResponseQueue
@@ -49,6 +53,7 @@ class Connection:
         )
         self.moved_bytes = self._admission.moved_bytes
         self._is_running = False  # an async handler has yet to return
+        self._has_queued = False  # some of its requests are in the `RequestChannel`
         self._decoding: asyncio.Task[None] | None = None  # of a large request
         self._is_reading = True
         self._is_scheduled = False  # a turn is coming, since a delayed response is ready
@@ -83,6 +88,27 @@ class Connection:
     def complete_waits(self) -> None:
         self._responses.force_complete()
 
+    # What the request channel calls
+
+    def answer_queued(self, queued: QueuedRequest, answer: Any) -> None:
+        if type(answer) is CloseConnectionError:
+            self._fail(answer)
+        if self._closed:
+            return
+        try:
+            header, request, size_bytes = queued.header, queued.request, queued.size_bytes
+            self._take_answer(
+                header, queued.correlation_id, request, size_bytes, answer, queued.since_ms
+            )
+        except Exception as error:
+            self._fail(error)
+
+    def end_queued(self) -> None:
+        self._has_queued = False
+        self._send_at_end_of_pass()
+        if not self._is_reading or self._responses.pending_bytes > FREE_BYTES:
+            self._completed(None)
+
     # Requests
 
     def _take_turn(self) -> None:
@@ -94,6 +120,8 @@ class Connection:
         try:
             wants_more = self._serve_requests(admission.begin_turn())
         except Exception as error:
+            if self._has_queued:  # the requests before the faulty one still get their responses
+                self._server.request_channel.serve()
             self._fail(error)
             return
         if self._responses.unsent_bytes:
@@ -138,26 +166,53 @@ class Connection:
         try:
             request, _ = route.read(frame, header.size_bytes, requester.at_once_elements)
         except TooManyElementsError:
+            if self._has_queued:
+                return False
             response = PendingResponse(header, correlation_id, requester, since_ms, 0)
             self._is_running = True
             self._server.tasks.spawn(
                 self._await_handler(response, self._serve_large(response, frame), may_wait=False)
             )
             return True
-        if requester.tenant:
-            requester.tenant.admit(header.traits.byte_quota, request, len(frame) + 4)
-        if requester.metrics is not None:
-            requester.metrics[route.api.key].received_bytes += len(frame) + 4
-        answer = route.handle(header.context, request)
+        size_bytes, joint, queue = len(frame), route.joint_handler, self._server.request_channel
+        # A tenant pays for the time of its own turns, so its requests are served in those.
+        if (
+            joint
+            and queue.has_place(size_bytes, self._frames.held_bytes)
+            and not requester.tenant
+            and joint.take(header.context, request)
+        ):
+            self._has_queued = True
+            queue.add(QueuedRequest(self, header, correlation_id, request, size_bytes, since_ms))
+        elif self._has_queued:
+            return False
+        else:
+            if requester.tenant:
+                requester.tenant.admit(header.traits.byte_quota, request, size_bytes + 4)
+            answer = route.handle(header.context, request)
+            self._take_answer(header, correlation_id, request, size_bytes, answer, since_ms)
+        return True
 
-        is_async = type(answer) is CoroutineType
-        if is_async or type(answer) is DelayedResponse or (pending and answer is not None):
-            weight_bytes = header.traits.waiting_bytes(request, len(frame))
+    def _take_answer(
+        self,
+        header: RequestHeader,
+        correlation_id: int,
+        request: object,
+        size_bytes: int,
+        answer: Any,
+        since_ms: int,
+    ) -> None:
+        """Respond with what a handler has returned, or keep its place among the responses."""
+        requester, is_async = self._admission.requester, type(answer) is CoroutineType
+        if requester.metrics is not None:
+            requester.metrics[header.route.api.key].received_bytes += size_bytes + 4
+        is_behind = self._responses.pending and answer is not None
+        if is_async or is_behind or type(answer) is DelayedResponse:
+            weight_bytes = header.traits.waiting_bytes(request, size_bytes)
             response = PendingResponse(header, correlation_id, requester, since_ms, weight_bytes)
             (self._start_task if is_async else self._enqueue)(response, answer)
         else:
             self._respond(header, correlation_id, requester, answer, since_ms)
-        return True
 
     def _start_task(self, response: PendingResponse, work: Coroutine[Any, Any, Any]) -> None:
         """Run an async handler. No other request starts until it has returned."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import CoroutineType
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from broker.network.request_context import (
     CloseConnectionError,
@@ -25,6 +25,16 @@ from protocol.messages.api_versions import ApiVersion, ApiVersionsRequest, ApiVe
 Interceptor: TypeAlias = Callable[[Handler], Handler]
 
 
+class JointHandler(Protocol):
+    """Handles many requests of one API in one call. See request_channel.py."""
+
+    def take(self, context: RequestContext, request: Any) -> bool:
+        """Whether `handle_all` can serve a request. If so, copy what points into its frame."""
+
+    def handle_all(self, requests: list[tuple[RequestContext, Any]]) -> list[Any]:
+        """Have the requests take effect in order. Return a response or a delayed one for each."""
+
+
 @dataclass(slots=True, eq=False)
 class ApiRoute:
     """Everything that a connection needs to serve one version of one API."""
@@ -36,6 +46,7 @@ class ApiRoute:
     write: codec.Writer[Any]
     header: bytes  # room for a response's size and correlation id, and its tags if it has any
     handle: Handler
+    joint_handler: JointHandler | None = None
 
 
 class Dispatch:
@@ -49,6 +60,7 @@ class Dispatch:
         self.routes: dict[tuple[int, int], ApiRoute] = {}  # those used so far, by key and version
         self._ready = ready
         self._served: dict[int, tuple[apis.ApiSpec, Handler]] = {}  # by API key
+        self._joint_handlers: dict[int, JointHandler] = {}  # likewise
 
     def serve(
         self, table: Mapping[apis.ApiSpec, Handler], intercept: Interceptor | None = None
@@ -56,6 +68,10 @@ class Dispatch:
         """Take the handlers. They come after the constructor because some of them call back in."""
         for api, handle in table.items():
             self._served[api.key] = api, intercept(handle) if intercept else handle
+
+    def serve_jointly(self, api: apis.ApiSpec, handler: JointHandler) -> None:
+        """Let a second handler take an API's requests when many come at once."""
+        self._joint_handlers[api.key] = handler
 
     def route(self, key: int, version: int) -> ApiRoute:
         """Return the route for a request's header. Its codecs are compiled at the first use.
@@ -78,6 +94,7 @@ class Dispatch:
         if self._must_wait(api):
             return _route(api, version, partial(self._handle_when_ready, handle))
         route = self.routes[key, version] = _route(api, version, handle)
+        route.joint_handler = self._joint_handlers.get(key)
         return route
 
     async def call(self, context: RequestContext, request: object) -> Any:

@@ -47,7 +47,10 @@ def _count_items(message: Message) -> int:
 
 def _waiting_produce_bytes(request: ProduceRequest, size_bytes: int) -> int:
     """The records do not count, since they are in the log by the time that a Produce waits."""
-    return sum(len(t.name) + _PARTITION_BYTES * len(t.partition_data) for t in request.topic_data)
+    held_bytes = 0
+    for topic in request.topic_data:
+        held_bytes += len(topic.name) + _PARTITION_BYTES * len(topic.partition_data)
+    return held_bytes
 
 
 def _waiting_fetch_bytes(request: FetchRequest, size_bytes: int) -> int:

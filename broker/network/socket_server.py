@@ -9,6 +9,7 @@ from broker.network.connection_quotas import ConnectionQuotas
 from broker.network.dispatch import Dispatch
 from broker.network.large_requests import LargeRequests
 from broker.network.memory_pool import MemoryHolder, MemoryPool
+from broker.network.request_channel import RequestChannel
 from broker.network.request_context import RequestContext
 from broker.network.request_metrics import Meters, RequestMetrics
 from broker.quotas.client_quotas import ClientQuotaManager, Tenant
@@ -75,6 +76,7 @@ class SocketServer:
         self._for_clients = MemoryPools(self.host, self.limits)
         self._for_brokers = MemoryPools(self.host, self.limits)  # which no client can use up
         self.unidentified = Requester(self._for_clients)  # a connection before its first request
+        self.request_channel = RequestChannel(self.host)
         self.last_sender = 0  # the id of the connection that has had the latest response
         self._handler_bytes = 0  # behind the async handlers that are running
 

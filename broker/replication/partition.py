@@ -23,7 +23,7 @@ from protocol.records.batch import read_header
 from protocol.records.compression import MAX_DECOMPRESSED_BYTES
 from protocol.records.record import filler_batch
 from storage.config import LogConfig
-from storage.log.log import Log
+from storage.log.log import Appended, Log, RunHeaders
 from storage.log.validation import validate_batch
 from storage.producer_state.accounts import PrincipalAccount
 
@@ -143,10 +143,10 @@ class Partition:
         account: PrincipalAccount | None = None,
         *,
         from_client: bool = True,
-    ) -> tuple[int, int, int]:
-        """Check a batch and append it. Return its base offset, end offset and max timestamp.
+    ) -> Appended:
+        """Check a batch and append it. Raises KafkaError.
 
-        A batch that this broker has built itself is checked only for its size. Raises KafkaError.
+        One that this broker has built itself, or has checked already, is checked only for its size.
         """
         log = self.log
         if not self.is_leader:
@@ -168,9 +168,33 @@ class Partition:
         appended = log.append_as_leader(batch, header, self.leader_epoch, now_ms, account)
 
         base_offset, end_offset, _ = appended
-        is_watched = self._high_watermark_watchers or self._log_end_watchers
-        if is_watched and base_offset == earlier_end_offset:  # a retry has its original's offsets
-            self._keep_batch(batch, base_offset, end_offset)
+        is_retry = base_offset != earlier_end_offset  # a retry has its original's offsets
+        self._after_append(None if is_retry else batch, base_offset, end_offset, acks)
+        return appended
+
+    def append_run_to_leader(
+        self, data: bytearray, headers: RunHeaders, acks: int
+    ) -> list[Appended]:
+        """Append checked batches in one write, or none if each needs an answer of its own.
+
+        `acks` is -1 if any of them has that. Raises KafkaError if the write fails.
+        """
+        if not (self.is_leader and self._has_min_isr):
+            return []
+        base_offset, now_ms = self._offsets.log_end_offset, self._clock.now_ms()
+        if self.isr.followers:
+            self.isr.appending(base_offset, self._clock.monotonic_ms())
+        if appended := self.log.append_run_as_leader(data, headers, self.leader_epoch, now_ms):
+            self._after_append(memoryview(data), base_offset, self._offsets.log_end_offset, acks)
+        return appended
+
+    def _after_append(
+        self, written: memoryview | None, base_offset: int, end_offset: int, acks: int
+    ) -> None:
+        """Ask for any fsync that the records need, wake the followers, and commit what can be."""
+        log = self.log
+        if (self._high_watermark_watchers or self._log_end_watchers) and written:
+            self._keep_batch(written, base_offset, end_offset)
         if self._flushes_commits and acks < 0 and self.awaits_flush(end_offset):
             # A retried batch may lie below the offset that a later one has required.
             self._required_flush_offset = max(self._required_flush_offset, end_offset)
@@ -180,7 +204,6 @@ class Partition:
         if self._log_end_watchers:
             _wake(self._log_end_watchers)
         self.maybe_advance_high_watermark()
-        return appended
 
     def bridge_gap(self) -> None:
         """If damage took the log's last records, append an empty batch that leads past them.
@@ -347,7 +370,7 @@ class Partition:
         _wake(self._log_end_watchers)
 
     def kept_batch(self, offset: int, until_offset: int) -> memoryview | None:
-        """Return the batch that has just been appended, if it holds exactly these offsets."""
+        """Return what the latest write has just appended, if that holds exactly these offsets."""
         if not self._kept:
             return None
         base_offset, end_offset, batch = self._kept

@@ -31,6 +31,7 @@ class GuardedSelector(selectors.DefaultSelector):
     def __init__(self) -> None:
         super().__init__()
         self.long_turns = 0
+        self.ready_sockets = 0  # in the present turn
         self._began_s = _NO_TURN
         self._is_guarding = False
         self._places: list[tuple[float, str]] = []  # what the thread saw, and in which turn
@@ -51,7 +52,7 @@ class GuardedSelector(selectors.DefaultSelector):
         if monotonic() - began_s > LONGEST_TURN_S and self._is_guarding:
             self._report(began_s)
         events = super().select(timeout)
-        self._began_s = monotonic()
+        self._began_s, self.ready_sockets = monotonic(), len(events)
         return events
 
     def _report(self, began_s: float) -> None:

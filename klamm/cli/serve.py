@@ -73,6 +73,7 @@ async def _serve(
     """Run the broker until a signal comes or it fails, and stop it cleanly in either case."""
     host = real_host(alone=True)
     host.count_long_turns = lambda: selector.long_turns
+    host.count_ready_sockets = lambda: selector.ready_sockets
     if config.standalone:
         listeners = (*config.listeners, *config.advertised_listeners)
         await refuse_another_node(config.given, listeners, host.network)

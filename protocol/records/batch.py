@@ -20,6 +20,7 @@ HEADER_BYTES = 61
 PREFIX_BYTES = 12  # the base offset and the length, which the length does not count
 MAGIC_POSITION = 16  # the same in every message format
 CHECKED_POSITION = 21  # the checksum covers everything from here on
+FLAGS_POSITION = 22  # the low byte of a batch's attributes
 MAGIC = 2
 NO_TIMESTAMP = -1
 

@@ -16,6 +16,7 @@ An append goes to the page cache. What lies below the recovery point survives a 
 
 from collections.abc import Callable
 from itertools import islice
+from typing import TypeAlias
 
 from host.disk import Region
 from host.time_slice import TimeSlice, finish_steps
@@ -40,6 +41,9 @@ from storage.producer_state.producers import ProducerStates
 from storage.recovery.loader import LoadedLog
 from storage.segment.segment import MAX_RELATIVE_OFFSET
 from storage.segment.time_search import TimestampAndOffset
+
+Appended: TypeAlias = tuple[int, int, int]  # a batch's base offset, end offset and max timestamp
+RunHeaders: TypeAlias = list[tuple[Header, PrincipalAccount]]  # of batches that share a write
 
 _FOLLOWER_BATCHES = 500  # a follower appends so many batches in about 2 ms
 
@@ -118,8 +122,8 @@ class Log:
         leader_epoch: int,
         now_ms: int,
         account: PrincipalAccount | None = None,
-    ) -> tuple[int, int, int]:
-        """Append a batch at the next offsets. Returns its base offset, end offset and timestamp.
+    ) -> Appended:
+        """Append a batch at the next offsets.
 
         A retry of one of a producer's last five batches is not appended. It gets the offsets and
         the timestamp of the original. A producer id that is new here counts against `account`.
@@ -145,11 +149,33 @@ class Log:
         except OSError as error:
             raise local.fail(error) from error
         self._note_written(header, base_offset, leader_epoch, marker, now_ms, account)
-        if end_offset >= self.flusher.due_offset:
-            self.flusher.note_append()
-        if self.producer_state.batches_until_snapshot <= 0 and self.producers.end_offset:
-            self.flusher.take_snapshot()
+        self._flush_if_due()
         return base_offset, end_offset, timestamp
+
+    def append_run_as_leader(
+        self, data: bytearray, headers: RunHeaders, leader_epoch: int, now_ms: int
+    ) -> list[Appended]:
+        """Append several batches in one write, or none if the log may have to roll among them.
+
+        Each must have no producer id, or be its producer's next, so that none can be refused.
+        """
+        self.local.check_writable(now_ms)
+        appended, view = [], memoryview(data)
+        offset, position = self.offsets.log_end_offset, 0
+        for header, _ in headers:
+            stamp(view[position:], offset, leader_epoch)
+            position += PREFIX_BYTES + header.length
+            appended.append((offset, offset := offset + header.count_, header.max_timestamp))
+        segment, latest = self.segments[-1], max([timestamp for _, _, timestamp in appended])
+        if not (segment.size_bytes and self.local.fits(position, offset - 1, latest, now_ms)):
+            return []
+        with self.local.guard():
+            segment.write(data)
+        for header, account in headers:
+            base_offset = self.offsets.log_end_offset
+            self._note_written(header, base_offset, leader_epoch, None, now_ms, account)
+        self._flush_if_due()
+        return appended
 
     def append_as_follower(self, data: memoryview, now_ms: int) -> int:
         """Append the first of a leader's batches as they are, and return how many bytes they had.
@@ -175,10 +201,7 @@ class Log:
                 self._note_written(header, header.base_offset, header.leader_epoch, marker, now_ms)
         except OSError as error:
             raise self.local.fail(error) from error
-        if self.offsets.log_end_offset >= self.flusher.due_offset:
-            self.flusher.note_append()
-        if self.producer_state.batches_until_snapshot <= 0 and self.producers.end_offset:
-            self.flusher.take_snapshot()
+        self._flush_if_due()
         return size_bytes
 
     def straddling_offset(self, data: memoryview) -> int | None:
@@ -217,6 +240,12 @@ class Log:
         ):
             segment.txn_index.add(abort)
         self.offsets.advance_log_end_offset(last_offset + 1)
+
+    def _flush_if_due(self) -> None:
+        if self.offsets.log_end_offset >= self.flusher.due_offset:
+            self.flusher.note_append()
+        if self.producer_state.batches_until_snapshot <= 0 and self.producers.end_offset:
+            self.flusher.take_snapshot()
 
     def _make_room(self, header: Header, now_ms: int) -> None:
         if not self.local.fits(header.size_bytes, header.last_offset, header.max_timestamp, now_ms):

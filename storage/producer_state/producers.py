@@ -125,6 +125,17 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
             raise _refusal(Code.INVALID_TXN_STATE, header, "a plain batch within a transaction")
         return None
 
+    def expects(self, header: Header) -> bool:
+        """Whether a plain batch is just the next of a producer that has written here lately.
+
+        `check` has nothing against such a batch.
+        """
+        producer = self._unpacked.get(header.producer_id)
+        if not producer or not producer.batches or producer.transaction_offset >= 0:
+            return False
+        expected = (producer.batches[-1].last_sequence + 1) & SEQUENCE_MASK
+        return header.producer_epoch == producer.epoch and header.base_sequence == expected
+
     def apply(
         self,
         header: Header,
@@ -308,6 +319,12 @@ class ProducerStates(Mapping[int, ProducerStateEntry]):
 
 def _has_expired(producer: ProducerStateEntry, before_ms: int) -> bool:
     return producer.seen_ms < before_ms and producer.transaction_offset < 0
+
+
+def is_next_batch(earlier: Header, later: Header) -> bool:
+    """Whether one of a producer's batches follows another, in the same epoch."""
+    expected = (earlier.last_sequence + 1) & SEQUENCE_MASK
+    return later.producer_epoch == earlier.producer_epoch and later.base_sequence == expected
 
 
 def _refusal(code: Code, header: Header, problem: str) -> KafkaError:

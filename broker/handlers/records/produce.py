@@ -11,7 +11,8 @@ A request takes four steps, and the methods of `ProduceHandler` follow in that o
    high watermark passes it. If the topic's flush settings ask for an fsync, acks=1 waits for that.
 
 A request with many batches, and a batch that takes long to check, go in time slices. The connection
-starts no other request meanwhile, so a producer's batches keep their order.
+starts no other request meanwhile, so a producer's batches keep their order. Small requests that
+come in great numbers take the same steps together, in joint_produce.py.
 
 From version 13 topics go by id. Each gets its name before the first step, or "" if its id is
 unknown. The partition must still have that id at the append, since a name can be reused.
@@ -47,20 +48,22 @@ from protocol.names import INTERNAL_TOPICS
 from protocol.records import legacy
 from protocol.records.batch import (
     CODEC_MASK,
+    FLAGS_POSITION,
     HEADER_BYTES,
     TRANSACTIONAL,
     read_header,
 )
 from protocol.records.compression import ZSTD, TooLargeError
 from storage.cleaner.throttle import CleanerThrottle
+from storage.log.log import Appended
 from storage.log.validation import validate_in_steps
 from storage.producer_state.accounts import PrincipalAccounts
 
 _Guard: TypeAlias = VerificationGuard | None  # see `_verify_transaction`
+_Result: TypeAlias = PartitionProduceResponse
 
-_BY_ID = 13  # the first version that names topics by their ids
+BY_ID = 13  # the first version that names topics by their ids
 _NO_RECORDS = memoryview(b"")
-_FLAGS_POSITION = 22  # the low byte of a batch's attributes
 
 # A batch is checked without a pause if its records take no more than this. For a compressed one
 # only trying tells, which is worth it if the batch itself is small.
@@ -104,7 +107,7 @@ class ProduceHandler:
     def _serve(self, produce: DelayedProduce, guard: _Guard) -> Steps[None]:
         """Take the four steps, and leave the outcome in `produce.answer`."""
         context, request = produce.context, produce.request
-        if context.version >= _BY_ID:
+        if context.version >= BY_ID:
             count, names = 0, self.metadata.names
             for topic in request.topic_data:
                 topic.name = names.get(topic.topic_id, "")
@@ -114,7 +117,7 @@ class ProduceHandler:
         if may_wait and (wait_ms := (yield from self._throttle_wait_ms(request))):
             produce.answer = self._serve_after(wait_ms, context, request)
             return
-        denied = (yield from self._authorize(context, request)) if self.authorizer.enabled else {}
+        denied = (yield from self.authorize(context, request)) if self.authorizer.enabled else {}
         if request.transactional_id is not None and not guard:
             guard = yield from self._verify_transaction(produce, request.transactional_id, denied)
             if guard and not guard.answer.done:
@@ -135,16 +138,16 @@ class ProduceHandler:
                 if not is_first:
                     yield
                 is_first = False
+                results.append(result := PartitionProduceResponse(index=data.index, base_offset=-1))
+                batch = data.records or _NO_RECORDS
                 try:
                     if name in denied:
                         raise KafkaError(denied[name])
-                    result = self._append_if_small(produce, name, data, guard)
-                    if not result:
-                        result = yield from self._append_in_steps(produce, name, data, guard)
+                    if not self._append_if_small(produce, name, batch, result, guard):
+                        yield from self._append_in_steps(produce, name, batch, result, guard)
                 except KafkaError as error:
-                    result = self._refuse(produce, name, data.index, error)
-                results.append(result)
-        produce.answer = self._answer(produce)
+                    self.refuse(produce, name, result, error)
+        produce.answer = self.answer(produce)
 
     def _throttle_wait_ms(self, request: ProduceRequest) -> Steps[int]:
         """What is left of the throttle times of the request's partitions."""
@@ -167,14 +170,14 @@ class ProduceHandler:
 
     # 1. Authorize
 
-    def _authorize(self, context: RequestContext, request: ProduceRequest) -> Steps[dict[str, int]]:
+    def authorize(self, context: RequestContext, request: ProduceRequest) -> Steps[dict[str, int]]:
         """Return an error code for each topic that the client may not write to."""
         refusal, name = self.authorizer.refusal, request.transactional_id
         denied: dict[str, int] = {}
         if self.authorizer.is_broker(context) and self._has_dead_letters(request):
             return denied
         for count, topic in enumerate(request.topic_data, 1):
-            if not topic.name and context.version >= _BY_ID:
+            if not topic.name and context.version >= BY_ID:
                 denied[""] = Code.UNKNOWN_TOPIC_ID
             elif code := refusal(context, Operation.WRITE, Resource.TOPIC, topic.name):
                 denied[topic.name] = code
@@ -218,7 +221,7 @@ class ProduceHandler:
         for count, (topic, index, header) in enumerate(batches, 1):
             if header.producer_id >= 0 and topic not in denied and topic not in INTERNAL_TOPICS:
                 producer = producer or (header.producer_id, header.producer_epoch)
-                with suppress(KafkaError):  # `_validate` will report it
+                with suppress(KafkaError):  # `validate` will report it
                     partitions[self.replicas.leader(topic, index)] = None
             if not count % _LOOKUPS_IN_A_STEP:
                 yield
@@ -233,7 +236,7 @@ class ProduceHandler:
             adds=version >= 12,
         )
 
-    def _validate(
+    def validate(
         self, produce: DelayedProduce, topic: str, index: int, batch: memoryview, guard: _Guard
     ) -> Partition:
         """Return the partition if it may take a batch with this header, or raise KafkaError."""
@@ -247,45 +250,44 @@ class ProduceHandler:
             raise KafkaError(Code.INVALID_TOPIC_EXCEPTION, "The topic is internal.")
         partition = self.replicas.leader(topic, index)
         version = produce.context.version
-        if version >= _BY_ID and partition.log.topic_id != produce.topics[-1].topic_id:
+        if version >= BY_ID and partition.log.topic_id != produce.topics[-1].topic_id:
             raise KafkaError(Code.UNKNOWN_TOPIC_ID)
         if version < 7 and _is_zstd(batch):
             raise KafkaError(Code.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7.")
-        if len(batch) > _FLAGS_POSITION and batch[_FLAGS_POSITION] & TRANSACTIONAL:
+        if len(batch) > FLAGS_POSITION and batch[FLAGS_POSITION] & TRANSACTIONAL:
             check_transaction(request, guard, partition, batch)
         return partition
 
     # 3. Append
 
     def _append_if_small(
-        self, produce: DelayedProduce, topic: str, data: wire.PartitionProduceData, guard: _Guard
-    ) -> PartitionProduceResponse | None:
-        """Check and append a batch in one step, or return None if it is not small enough."""
-        batch = data.records or _NO_RECORDS
+        self, produce: DelayedProduce, topic: str, batch: memoryview, result: _Result, guard: _Guard
+    ) -> bool:
+        """Check and append a batch in one step, or return False if it is not small enough."""
         size_bytes = len(batch)
         if size_bytes > _AT_ONCE_BYTES or produce.context.version < 3:
-            return None
-        if size_bytes > _AT_ONCE_COMPRESSED_BYTES and batch[_FLAGS_POSITION] & CODEC_MASK:
-            return None
-        partition = self._validate(produce, topic, data.index, batch, guard)
+            return False
+        if size_bytes > _AT_ONCE_COMPRESSED_BYTES and batch[FLAGS_POSITION] & CODEC_MASK:
+            return False
+        partition = self.validate(produce, topic, result.index, batch, guard)
         if partition.log.config.validated_sides:
-            return None
+            return False
         account = self.accounts[produce.context.principal]
         try:
             appended = partition.append_records_to_leader(
                 batch, produce.request.acks, self._at_once_bytes, account
             )
         except TooLargeError:
-            return None
-        return self._result(produce, partition, data.index, appended, size_bytes)
+            return False
+        self.note_appended(produce, partition, result, appended, size_bytes)
+        return True
 
     def _append_in_steps(
-        self, produce: DelayedProduce, topic: str, data: wire.PartitionProduceData, guard: _Guard
-    ) -> Steps[PartitionProduceResponse]:
+        self, produce: DelayedProduce, topic: str, batch: memoryview, result: _Result, guard: _Guard
+    ) -> Steps[None]:
         """Check a batch in steps, converting it if it is a message set, and then append it."""
-        batch, index = data.records or _NO_RECORDS, data.index
-        is_old = produce.context.version < 3
-        partition = self._validate(produce, topic, index, _NO_RECORDS if is_old else batch, guard)
+        index, is_old = result.index, produce.context.version < 3
+        partition = self.validate(produce, topic, index, _NO_RECORDS if is_old else batch, guard)
         if len(batch) > _LONG_STEP_BYTES:
             yield from BEFORE_A_LONG_STEP
         if partition.log.config.validated_sides:
@@ -295,35 +297,33 @@ class ProduceHandler:
             nonlocal batch
             if is_old:
                 batch = memoryview((yield from legacy.to_batch_in_steps(batch)))
-                self._validate(produce, topic, index, batch, guard)
+                self.validate(produce, topic, index, batch, guard)
             config, now_ms = partition.log.config, self.clock.now_ms
             return (yield from validate_in_steps(batch, config, now_ms, self.max_unpacked_bytes))
 
-        is_packed = is_old or batch[_FLAGS_POSITION] & CODEC_MASK
+        is_packed = is_old or batch[FLAGS_POSITION] & CODEC_MASK
         checked = yield from self._unpacking.holding(produce, check()) if is_packed else check()
         # The leader may have changed during a pause, and the producer's transaction may have ended.
-        if self._validate(produce, topic, index, batch, guard) is not partition:
+        if self.validate(produce, topic, index, batch, guard) is not partition:
             raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
         acks, account = produce.request.acks, self.accounts[produce.context.principal]
         appended = partition.append_records_to_leader(
             checked, acks, account=account, from_client=False
         )
-        return self._result(produce, partition, index, appended, len(checked))
+        self.note_appended(produce, partition, result, appended, len(checked))
 
-    def _result(
+    def note_appended(
         self,
         produce: DelayedProduce,
         partition: Partition,
-        index: int,
-        appended: tuple[int, int, int],
+        result: _Result,
+        appended: Appended,
         size_bytes: int,
-    ) -> PartitionProduceResponse:
-        """Make a batch's result, and leave it in the purgatory if it cannot be acknowledged yet."""
+    ) -> None:
+        """Fill in a result, and leave it in the purgatory if it cannot be acknowledged yet."""
         request, acks, log = produce.request, produce.request.acks, partition.log
-        base_offset, end_offset, timestamp = appended
-        result = PartitionProduceResponse(
-            index=index, base_offset=base_offset, log_start_offset=log.offsets.log_start_offset
-        )
+        result.base_offset, end_offset, timestamp = appended
+        result.log_start_offset = log.offsets.log_start_offset
         if self.throttle.partitions and log.partition in self.throttle.partitions:
             throttle_ms = self.throttle.charge(log.partition, size_bytes)
             produce.throttle_ms = max(produce.throttle_ms, throttle_ms)
@@ -335,11 +335,10 @@ class ProduceHandler:
         elif acks == 1 and log.flusher.must_flush:  # the topic's flush settings ask for an fsync
             settle = produce.wait_for(partition.name.topic, result)
             partition.when_flushed(end_offset, settle, request.timeout_ms)
-        return result
 
     # 4. Answer
 
-    def _answer(self, produce: DelayedProduce) -> ProduceAnswer:
+    def answer(self, produce: DelayedProduce) -> ProduceAnswer:
         if produce.request.acks == 0:
             _close_connection_on_error(produce)
             return None
@@ -362,14 +361,14 @@ class ProduceHandler:
         produce.hints = produce.hints or LeaderHints(produce.context, self.metadata, self.replicas)
         result.current_leader = produce.hints.leader(topic, result.index)
 
-    def _refuse(
-        self, produce: DelayedProduce, topic: str, index: int, error: KafkaError
-    ) -> PartitionProduceResponse:
-        """Return the result for a batch that was not appended."""
+    def refuse(
+        self, produce: DelayedProduce, topic: str, result: _Result, error: KafkaError
+    ) -> None:
+        """Fill in the result of a batch that was not appended."""
         if (
             error.code == Code.UNKNOWN_TOPIC_OR_PARTITION
             and not topic
-            and produce.context.version >= _BY_ID
+            and produce.context.version >= BY_ID
         ):
             error = KafkaError(Code.UNKNOWN_TOPIC_ID)
         code = error.code
@@ -378,18 +377,13 @@ class ProduceHandler:
             code = self.replicas.error_if_ahead(code)
         elif code == Code.KAFKA_STORAGE_ERROR and produce.context.version < 4:
             code = Code.NOT_LEADER_OR_FOLLOWER  # older clients would not retry
-        faults = []
         if isinstance(error, RecordsError):
             fault = partial(wire.BatchIndexAndErrorMessage, batch_index_error_message=error.reason)
-            faults = [fault(batch_index=n) for n in error.indexes]
-        result = PartitionProduceResponse(
-            index=index, error_message=error.message, base_offset=-1, record_errors=faults
-        )
-        result.error_code = code
+            result.record_errors = [fault(batch_index=n) for n in error.indexes]
+        result.error_code, result.error_message = code, error.message
         produce.first_error = produce.first_error or (topic, result)
         if code == Code.NOT_LEADER_OR_FOLLOWER:
             self._name_leader(produce, topic, result)
-        return result
 
     async def _handle_once_verified(
         self, produce: DelayedProduce, guard: VerificationGuard

@@ -12,6 +12,7 @@ from controller.decisions import leader_election, reassignment, unclean_recovery
 from storage.cleaner import swap
 from storage.directories.directory import LogDirectory
 from storage.directories.moves import LogMove
+from storage.log.log import Log
 from storage.log.truncation import Truncation
 from storage.producer_state.producers import ProducerStates
 from storage.recovery import salvage
@@ -27,6 +28,7 @@ PATHS = {
     "directories failed": (LogDirectory, "fail"),
     "logs moved between directories": (LogMove, "_switch"),
     "compacted segments swapped": (swap, "_swap"),
+    "writes shared by batches": (Log, "append_run_as_leader", lambda appended, *_: appended),
     "retries recognised": (ProducerStates, "check", lambda original, *_: original),
     "producer ids replaced at an end": (
         TransactionStateManager,

@@ -104,6 +104,7 @@ async def _seed(seed, reached, shares):
     log.warning("SHAPE %s %s %s", workloads, kinds, properties)
     brokers = random.choice([4, 4, 5] if "moves" in workloads else [3, 3, 3, 4])
     world = await started(seed, brokers, properties)
+    world.is_crowded = world.random("crowd").random() < 0.3
     # Abandoning a move discards copies, which is one loss too many beside a lost disk.
     may_abandon = world.has_single_replicas or set(kinds).isdisjoint(faults.DESTRUCTIVE)
     workload = Workload(world, workloads, may_abandon, shares)

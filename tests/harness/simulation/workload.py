@@ -103,6 +103,8 @@ class Workload:
         readers = [self._tail()] if has("tail") else []
         if has("compaction") or len(self._kinds) == 1:
             writers.append(self._produce("producer2", names[COMPACTED] or names[PLAIN]))
+        if self._world.is_crowded:
+            writers += [self._produce(f"producer{n}", self._lasting[:1]) for n in (3, 4)]
         if has("probe"):
             writers.append(self._probe())
         if has("group"):

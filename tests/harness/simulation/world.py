@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from random import Random
 
 from broker.config.broker_config import BrokerConfig
+from broker.network.request_channel import MANY_REQUESTS, RequestChannel
 from broker.node import BrokerNode
 from client.network.cluster import ClusterClient
 from common.settings import ConfigError
@@ -67,6 +68,20 @@ class Clock:
         return int(self._loop.now * 1000)
 
 
+class _Tasks(Tasks):
+    """In a crowded world, queued requests wait for so long that others join them."""
+
+    def __init__(self, world):
+        super().__init__(world.loop.fail)
+        self._world = world
+
+    def last(self, callback):
+        if getattr(callback, "__func__", None) is RequestChannel.serve and self._world.is_crowded:
+            self.later(20, callback)
+        else:
+            super().last(callback)
+
+
 class World:
     def __init__(self, seed, brokers, properties):
         self.loop = asyncio.get_running_loop()
@@ -81,6 +96,8 @@ class World:
         self.brokers = {number: Machine(self, number) for number in range(1, brokers + 1)}
         self.counts = Counter()  # of faults, and of what else shows that a run did something
         self.states = {}  # by topic id and partition name, as the store has them
+        # Whether brokers queue small requests, as they do when many sockets are ready at once.
+        self.is_crowded = False
         self.on_states = lambda: None
         self.on_step = lambda machine: None
         self.store.on_change = self._read_states
@@ -108,9 +125,11 @@ class World:
         disk = drive and drive.mount(clock, blocking, guarded=True)
         blocking.disk = disk  # for `slips.SavedOnDrive`, which is given nothing else of the host
         network = Network(self.wires, process)
-        process.tasks = Tasks(self.loop.fail)
+        process.tasks = _Tasks(self)
         process.helpers = SimulatedHelpers(disk, blocking)
-        return Host(clock, random, network, disk, blocking, process.tasks, process.helpers)
+        host = Host(clock, random, network, disk, blocking, process.tasks, process.helpers)
+        host.count_ready_sockets = lambda: MANY_REQUESTS if self.is_crowded else 0
+        return host
 
     def client(self, name, kind=ClusterClient):
         host = self.host(Process(self.loop, name), self.random(name))
