@@ -3,7 +3,7 @@
 Brokers speak only Kafka's protocol to each other. Where they have something to say that Kafka has
 no request for, they use a value that Kafka leaves unused, or a request that would do nothing. Each
 such use is named here. None may change, since brokers of two releases run side by side during an
-upgrade. Clients need none of them.
+upgrade. Clients need none of them, though the `klamm` command uses two where it can.
 
 Three more concern how a field is used, and have no value to name:
 
@@ -14,10 +14,10 @@ Three more concern how a field is used, and have no value to name:
 - The state in a response to AlterPartition is not applied. The next LeaderAndIsr brings it.
 """
 
-from collections.abc import Sized
+from collections.abc import Iterable, Sized
 
 from protocol.messages.controller import AlterPartitionData
-from protocol.messages.log_offsets import ListOffsetsRequest
+from protocol.messages.log_offsets import ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic
 
 # A broker's client id is this prefix and its broker id. On the inter-broker listener, and with the
 # ClusterAction permission, it gives a connection the brokers' own memory pool and no quotas. With
@@ -37,6 +37,16 @@ LETTER_CASE_CHECK = -3
 # debugging (ANY_REPLICA). Two kinds of log cannot show a leader epoch, and answer with these.
 EMPTIED_LOG_EPOCH = -2  # retention or DeleteRecords has removed every record, and its epochs too
 DAMAGED_LOG_EPOCH = -1  # with an end offset of 0 or more; a log that never had records gives -1, -1
+
+# ListOffsets with this replica id asks for the next record that a consumer would be given at an
+# offset, and for its timestamp (`next_records_request`). The answer's offset is the high watermark
+# if there is none. It has this leader epoch, by which it is told from that of a broker which has
+# taken the question for another. After so many batches of markers and aborted records the search
+# ends where it is, without a timestamp.
+NEXT_RECORD = -4
+NEXT_RECORD_EPOCH = -4
+NEXT_RECORD_BATCHES = 200
+_NEXT_RECORD_BASE = -1000  # the offset is sent as this less the offset, which is no time
 
 # DescribeCluster with this endpoint type asks whether the broker's long-lived tasks are running.
 # If some are not, it answers BROKER_NOT_AVAILABLE with a line for each. Kafka refuses the type.
@@ -74,6 +84,29 @@ def wake_fetch_request(replica_id: int) -> ListOffsetsRequest:
     another partition to fetch, so that it need not wait out `replica.fetch.wait.max.ms`.
     """
     return ListOffsetsRequest(replica_id=replica_id, topics=[])
+
+
+def next_records_request(
+    topics: Iterable[tuple[str, Iterable[tuple[int, int]]]],
+) -> ListOffsetsRequest:
+    """Takes each topic's pairs of partition and offset. A partition may come more than once."""
+    item = ListOffsetsPartition
+    listed = [
+        ListOffsetsTopic(
+            name=name,
+            partitions=[
+                item(partition_index=i, timestamp=_NEXT_RECORD_BASE - at) for i, at in each
+            ],
+        )
+        for name, each in topics
+    ]
+    return ListOffsetsRequest(replica_id=NEXT_RECORD, topics=listed)
+
+
+def next_record_offset(request: ListOffsetsRequest, wanted: ListOffsetsPartition) -> int | None:
+    """The offset that an entry of a `next_records_request` asks about. None for other entries."""
+    is_one = request.replica_id == NEXT_RECORD and wanted.timestamp <= _NEXT_RECORD_BASE
+    return _NEXT_RECORD_BASE - wanted.timestamp if is_one else None
 
 
 def damage_report(partition_index: int) -> AlterPartitionData:

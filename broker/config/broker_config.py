@@ -125,6 +125,12 @@ class InternalTopic(NamedTuple):
     settings: dict[str, str]
 
 
+def _broker_id(text: str) -> int:
+    if not (text.isascii() and text.isdecimal()):
+        raise ValueError("expected brokers' ids, with commas between them")
+    return int(text)
+
+
 class BrokerConfig(Settings):
     """A broker's static properties, parsed and checked."""
 
@@ -132,6 +138,9 @@ class BrokerConfig(Settings):
     node_id = integer("node.id", -1, "Another name for broker.id.", least=-1)
     reserved_broker_max_id = integer(
         "reserved.broker.max.id", 1000, "Ids that are made lie above this."
+    )
+    retired_brokers = items(
+        "retired.broker.ids", (), "Brokers that are not reported as down.", _broker_id
     )
     cluster_id = string("cluster.id", None, "The id that a new standalone broker takes.")
     rack = string("broker.rack", None, "A partition's replicas go to different racks.")
@@ -401,7 +410,7 @@ class BrokerConfig(Settings):
 def check_dynamic(properties: Mapping[str, str]) -> None:
     """Raise ConfigError if a property that can change at run time has a bad value."""
     check_topic_settings(log_defaults(properties))
-    for name in THROTTLE_RATES:
+    for name in (*THROTTLE_RATES, BrokerConfig.retired_brokers.name):
         if name in properties:
             BrokerConfig.declared[name].parse(properties[name])
 

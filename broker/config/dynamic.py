@@ -37,10 +37,11 @@ _OF_STORAGE = (
     "producer.id.expiration.ms",
 )
 _OF_CONNECTIONS = ("max.connections", "max.connections.per.ip", "max.connections.per.ip.overrides")
+_OF_BROKERS = (ADVERTISED, BrokerConfig.retired_brokers.name)
 _OF_TOPICS = (names[0] for names in BROKER_NAMES.values())
 
 # The properties whose change takes effect.
-DYNAMIC = frozenset((*_OF_TOPICS, *THROTTLE_RATES, ADVERTISED, *_OF_STORAGE, *_OF_CONNECTIONS))
+DYNAMIC = frozenset((*_OF_TOPICS, *THROTTLE_RATES, *_OF_BROKERS, *_OF_STORAGE, *_OF_CONNECTIONS))
 
 # Kafka lets each of these at most double or halve in one step. They are given with their defaults.
 _THREADS = {

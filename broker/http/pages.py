@@ -98,11 +98,11 @@ class Pages:
         return HttpResponse(200, "\n".join(["ok", *warnings, ""]).encode())
 
     async def _scrape(self, request: HttpRequest) -> HttpResponse:
-        await self._login.scraper(request)
+        viewer = await self._login.scraper(request)
         async with self._scraping.turn():
             wiring, server, _, health = self._serving()
             metrics = Metrics(wiring, server, self._sampler, health)
-            return HttpResponse(200, await metrics.scrape(), _METRICS_TYPE)
+            return HttpResponse(200, await metrics.scrape(viewer), _METRICS_TYPE)
 
     async def _view(self, path: str, request: HttpRequest) -> HttpResponse:
         viewer = self._login.viewer(request)

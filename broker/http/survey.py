@@ -1,49 +1,55 @@
-"""Asks the cluster's brokers, this one included, about offsets, groups and disks.
+"""The survey by which the console and the metrics ask the cluster's brokers, this one included.
 
-It serves the console and the metrics. It sends the admin client's requests over the broker's own
-links, in portions that no broker spends long on. Unlike that client it never retries, since a page
-is better shown in part than late. A broker that refuses or does not answer leaves a gap and a note,
-never a wrong number.
+It sends the admin client's requests over the broker's own links, and so with the broker's rights.
 """
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from typing import NamedTuple, TypeAlias
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
+from broker.coordinators.groups.config import GroupConfigManager
+from broker.coordinators.runtime.runtime import coordinator_of
 from broker.http.health import is_offline
 from client.admin.group_descriptions import MemberDescription, classic_member, consumer_member
 from client.admin.share_groups import (
     SHARE,
-    ShareOffset,
     offsets_request,
     share_member,
     share_offsets,
 )
 from client.network.errors import check
-from client.survey.survey import Offsets, Survey, portions
+from client.survey.lag import SHARE_SETTINGS, GroupPosition
+from client.survey.survey import COORDINATOR_MOVING_NOTE, Survey, portions
 from client.survey.survey import Place as Place
 from host import Clock
 from protocol.errors import Code
-from protocol.messages.admin.log_admin import (
-    DescribableLogDirTopic,
-    DescribeLogDirsRequest,
-    DescribeLogDirsResult,
+from protocol.messages.groups.consumer_groups import (
+    ConsumerGroupDescribeRequest,
+    DescribedConsumerGroup,
 )
-from protocol.messages.groups.consumer_groups import ConsumerGroupDescribeRequest
-from protocol.messages.groups.group_admin import DescribeGroupsRequest, ListGroupsRequest
+from protocol.messages.groups.group_admin import (
+    DescribedGroup,
+    DescribeGroupsRequest,
+    ListedGroup,
+    ListGroupsRequest,
+)
 from protocol.messages.groups.group_offsets import (
     OffsetFetchRequest,
     OffsetFetchRequestGroup,
-    OffsetFetchResponseTopic,
 )
-from protocol.messages.share.share_groups import ShareGroupDescribeRequest
+from protocol.messages.share.share_groups import DescribedShareGroup, ShareGroupDescribeRequest
 from protocol.names import OFFSETS_TOPIC, by_topic
 from protocol.wire import M, Request
 
 TIMEOUT_MS = 3000
+MOVING = "Moving"  # stands for the state of a group whose coordinator fails over or loads
 _GROUPS_PER_REQUEST = 20
+
+_Members: TypeAlias = dict[str, list[MemberDescription]]
+_Described: TypeAlias = DescribedGroup | DescribedConsumerGroup | DescribedShareGroup
 
 
 class GroupListing(NamedTuple):
@@ -59,6 +65,7 @@ class ClusterSurvey(Survey):
 
     def __init__(self, peers: Peers, metadata: MetadataCache, clock: Clock) -> None:
         super().__init__(clock)
+        self.lists_all_groups = True  # until `groups` may have missed some
         self._peers = peers
         self._metadata = metadata
 
@@ -82,135 +89,120 @@ class ClusterSurvey(Survey):
         found: dict[str, GroupListing] = {}
 
         async def ask_coordinator(broker_id: int) -> None:
+            is_whole = False
             with self.noting(broker_id):
                 response = await self.call(broker_id, ListGroupsRequest())
-                self.accepts(broker_id, response.error_code)  # it lists what it has loaded
+                is_whole = self.accepts(broker_id, response.error_code)  # it lists what it has
                 async for one in self.in_slices(response.groups):
-                    traits = one.group_state, one.group_type, one.protocol_type
-                    found[one.group_id] = GroupListing(one.group_id, broker_id, *traits)
+                    found[one.group_id] = _listing(one, broker_id)
+            self.lists_all_groups &= is_whole
 
         if OFFSETS_TOPIC in self._metadata.topics:
             await asyncio.gather(*map(ask_coordinator, broker_ids))
         return list(found.values())
 
-    async def members(self, group: GroupListing) -> list[MemberDescription]:
-        coordinator, ids = group.coordinator, [group.id]
+    async def all_groups(self, broker_ids: Iterable[int]) -> list[GroupListing]:
+        """Like `groups`, but it also notes if some groups have no coordinator at all."""
+        shards = [(OFFSETS_TOPIC, index) for index in self.partitions(OFFSETS_TOPIC)]
+        if -1 in map(self.leader, shards):
+            self.notes[COORDINATOR_MOVING_NOTE] = None
+            self.lists_all_groups = False
+        return await self.groups(broker_ids)
+
+    async def find_group(self, name: str) -> GroupListing | None:
+        """None if there is no such group. If its coordinator cannot tell, its state is MOVING."""
+        coordinator = coordinator_of(self._metadata, OFFSETS_TOPIC, name)
+        if coordinator is None:
+            return None
+        moving = GroupListing(name, coordinator, MOVING, "", "")
+        if coordinator not in self._metadata.brokers:
+            self.notes[COORDINATOR_MOVING_NOTE] = None
+            return moving
+        # A broker lists nothing of a shard that it lacks, but refuses to describe its groups.
         with self.noting(coordinator):
-            if group.type == "consumer":
-                [new] = (
-                    await self.call(coordinator, ConsumerGroupDescribeRequest(group_ids=ids))
-                ).groups
-                check(new.error_code)
-                return [consumer_member(each) async for each in self.in_slices(new.members)]
-            if group.type == SHARE:
-                [shared] = (
-                    await self.call(coordinator, ShareGroupDescribeRequest(group_ids=ids))
-                ).groups
-                check(shared.error_code)
-                return [share_member(each) async for each in self.in_slices(shared.members)]
-            [old] = (await self.call(coordinator, DescribeGroupsRequest(groups=ids))).groups
-            if old.error_code != Code.GROUP_ID_NOT_FOUND:  # it has gone since it was listed
-                check(old.error_code)
-            return [classic_member(m, old.protocol_type) async for m in self.in_slices(old.members)]
-        return []
+            [group] = (await self.call(coordinator, DescribeGroupsRequest(groups=[name]))).groups
+            if group.error_code != Code.GROUP_ID_NOT_FOUND:
+                check(group.error_code)
+            response = await self.call(coordinator, ListGroupsRequest())
+            async for one in self.in_slices(response.groups):
+                if one.group_id == name:
+                    return _listing(one, coordinator)
+            return None
+        return moving
 
-    async def commits(self, groups: Sequence[GroupListing]) -> dict[str, Offsets]:
-        """Each group's committed offsets. A group is left out if its coordinator does not tell."""
-        found: dict[str, Offsets] = {}
+    async def positions(
+        self, groups: Sequence[GroupListing], configs: GroupConfigManager
+    ) -> dict[str, GroupPosition]:
+        """Each group's members and offsets. A group is left out unless all of that is told."""
+        found: dict[str, GroupPosition] = {}
 
-        async def ask_coordinator(broker_id: int, group_ids: list[str]) -> None:
+        async def ask_coordinator(broker_id: int, coordinated: list[GroupListing]) -> None:
             with self.noting(broker_id):
-                for some in portions(group_ids, _GROUPS_PER_REQUEST):
-                    wanted = [OffsetFetchRequestGroup(group_id=name) for name in some]
-                    response = await self.call(broker_id, OffsetFetchRequest(groups=wanted))
-                    for group in response.groups:
-                        if self.accepts(broker_id, group.error_code):
-                            found[group.group_id] = await self._offsets_in(group.topics)
+                for kind, alike in by_topic((group.type, group) for group in coordinated):
+                    for some in portions(alike, _GROUPS_PER_REQUEST):
+                        members = await self._members(broker_id, kind, some)
+                        if kind == SHARE:
+                            found.update(await self._share_positions(broker_id, members, configs))
+                        elif members:
+                            found.update(await self._commits(broker_id, members))
 
-        coordinated = by_topic((group.coordinator, group.id) for group in groups)
-        await asyncio.gather(*(ask_coordinator(*each) for each in coordinated))
+        known = [(g.coordinator, g) async for g in self.in_slices(groups) if g.state != MOVING]
+        await asyncio.gather(*(ask_coordinator(*each) for each in by_topic(known)))
         return found
 
-    async def _offsets_in(self, topics: Sequence[OffsetFetchResponseTopic]) -> Offsets:
-        every = self.in_slices((t.name, p) for t in topics for p in t.partitions)
-        return {
-            (topic, partition.partition_index): partition.committed_offset
-            async for topic, partition in every
-            if partition.committed_offset >= 0
-        }
+    async def _members(self, broker_id: int, kind: str, groups: list[GroupListing]) -> _Members:
+        found: _Members = {group.id: [] for group in groups if group.state == "Empty"}
+        if not (ids := [group.id for group in groups if group.id not in found]):
+            return found
 
-    async def share_offsets(
-        self, groups: Sequence[GroupListing]
-    ) -> dict[str, dict[Place, ShareOffset]]:
-        """Each share group's start offsets and lags. A group is left out unless all are told."""
-        found: dict[str, dict[Place, ShareOffset]] = {}
+        async def take(group: _Described, members: Iterable[MemberDescription]) -> None:
+            if group.error_code == Code.GROUP_ID_NOT_FOUND:  # it has gone since it was listed
+                found[group.group_id] = []
+            elif self.accepts(broker_id, group.error_code):
+                found[group.group_id] = [member async for member in self.in_slices(members)]
 
-        async def ask_coordinator(broker_id: int, group_ids: list[str]) -> None:
-            with self.noting(broker_id):
-                for group_id in group_ids:
-                    [group] = (await self.call(broker_id, offsets_request(group_id))).groups
-                    codes = (p.error_code for topic in group.topics for p in topic.partitions)
-                    if self.accepts(broker_id, group.error_code or max(codes, default=0, key=abs)):
-                        every = self.in_slices(share_offsets(group))
-                        found[group_id] = {place: offset async for place, offset in every}
-
-        coordinated = by_topic((group.coordinator, group.id) for group in groups)
-        await asyncio.gather(*(ask_coordinator(*each) for each in coordinated))
+        if kind == "consumer":
+            request = ConsumerGroupDescribeRequest(group_ids=ids)
+            for new in (await self.call(broker_id, request)).groups:
+                await take(new, map(consumer_member, new.members))
+        elif kind == SHARE:
+            response = await self.call(broker_id, ShareGroupDescribeRequest(group_ids=ids))
+            for shared in response.groups:
+                await take(shared, map(share_member, shared.members))
+        else:
+            for old in (await self.call(broker_id, DescribeGroupsRequest(groups=ids))).groups:
+                await take(old, map(classic_member, old.members, repeat(old.protocol_type)))
         return found
 
-    async def lags(self, groups: Sequence[GroupListing]) -> dict[str, dict[str, int | None]]:
-        """Each group's lag by topic. It is None if one of the partitions' ends is not known."""
-        commits = await self.commits([group for group in groups if group.type != SHARE])
-        places = self.in_slices(place for offsets in commits.values() for place in offsets)
-        ends = await self.offsets({place: None async for place in places})
-        lags: dict[str, dict[str, int | None]] = {}
-        async for group in self.in_slices(list(commits)):
-            offsets = commits.pop(group)  # a million offsets would take long to free at once
-            own = lags[group] = {}
-            async for place in self.in_slices(offsets):
-                so_far, more = own.get(place[0], 0), lag(offsets, ends, place)
-                own[place[0]] = None if so_far is None or more is None else so_far + more
-        shared = await self.share_offsets([group for group in groups if group.type == SHARE])
-        for group, starts in shared.items():
-            own = lags[group] = {}
-            async for (topic, _), (_, more) in self.in_slices(starts.items()):
-                if more is None:
-                    self.notes["A partition's leader does not tell its end."] = None
-                so_far = own.get(topic, 0)
-                own[topic] = None if so_far is None or more is None else so_far + more
-        return lags
+    async def _commits(self, broker_id: int, members: _Members) -> dict[str, GroupPosition]:
+        wanted = [OffsetFetchRequestGroup(group_id=name) for name in members]
+        found = {}
+        for group in (await self.call(broker_id, OffsetFetchRequest(groups=wanted))).groups:
+            if self.accepts(broker_id, group.error_code):
+                every = self.in_slices((t.name, p) for t in group.topics for p in t.partitions)
+                commits = {
+                    (topic, partition.partition_index): partition.committed_offset
+                    async for topic, partition in every
+                    if partition.committed_offset >= 0
+                }
+                found[group.group_id] = GroupPosition(members[group.group_id], commits)
+        return found
 
-    async def directories(
-        self, broker_id: int, places: Iterable[Place] = ()
-    ) -> Sequence[DescribeLogDirsResult]:
-        """A broker's log directories, with its replicas of these partitions."""
-        topics = [DescribableLogDirTopic(topic=t, partitions=p) for t, p in by_topic(places)]
-        with self.noting(broker_id):
-            response = await self.call(broker_id, DescribeLogDirsRequest(topics=topics))
-            check(response.error_code)
-            return response.results
-        return ()
-
-    async def sizes(self, places: Iterable[Place]) -> dict[Place, int]:
-        """The bytes of each partition's log on its leader."""
-        found: dict[Place, int] = {}
-
-        async def ask(leader: int, some: list[Place]) -> None:
-            found.update(
-                ((topic.name, stored.partition_index), stored.partition_size)
-                for directory in await self.directories(leader, some)
-                for topic in directory.topics
-                for stored in topic.partitions
-                if not stored.is_future_key
-            )
-
-        await self.ask_leaders(places, ask)
+    async def _share_positions(
+        self, broker_id: int, members: _Members, configs: GroupConfigManager
+    ) -> dict[str, GroupPosition]:
+        found = {}
+        for name in members:
+            [group] = (await self.call(broker_id, offsets_request(name))).groups
+            codes = (p.error_code for topic in group.topics for p in topic.partitions)
+            if self.accepts(broker_id, group.error_code or max(codes, default=0, key=abs)):
+                offsets = {place: at async for place, at in self.in_slices(share_offsets(group))}
+                config = configs.of(name)
+                settings = {setting: config.text(setting) for setting in SHARE_SETTINGS}
+                found[name] = GroupPosition.of_share_group(members[name], offsets, settings)
         return found
 
 
-def lag(commits: Mapping[Place, int], ends: Mapping[Place, int], place: Place) -> int | None:
-    """How far a group is behind, or None if that is not known.
-
-    It is never negative, although a group may commit an offset beyond the end.
-    """
-    return max(ends[place] - commits[place], 0) if place in commits and place in ends else None
+def _listing(group: ListedGroup, coordinator: int) -> GroupListing:
+    traits = group.group_state, group.group_type, group.protocol_type
+    return GroupListing(group.group_id, coordinator, *traits)

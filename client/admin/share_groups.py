@@ -15,6 +15,7 @@ from protocol.messages.share.share_groups import DescribedShareMember, ShareGrou
 from protocol.names import TopicPartition, by_topic
 
 SHARE = "share"  # the type of such a group, in a list of groups
+GROUP_RESOURCE = 32  # the kind of resource that has a group's settings
 
 _PARTITIONS_IN_A_REQUEST = 5000
 
@@ -66,7 +67,8 @@ class ShareGroupAdmin:
 def share_member(member: DescribedShareMember) -> MemberDescription:
     topics = member.assignment.topic_partitions
     names = [TopicPartition(t.topic_name, index) for t in topics for index in t.partitions]
-    return MemberDescription(member.member_id, None, member.client_id, member.client_host, names)
+    identity = member.member_id, None, member.client_id, member.client_host
+    return MemberDescription(*identity, names, member.subscribed_topic_names)
 
 
 def offsets_request(*groups: str) -> wire.DescribeShareGroupOffsetsRequest:

@@ -6,15 +6,32 @@ that refuses or does not answer leaves a gap and a note in plain words, never a 
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from contextlib import contextmanager
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from client.consumer.offsets import list_offsets_request, listed_offsets
+from client.network.errors import check
 from host import Clock
 from host.time_slice import finish_steps, in_slices, sort_in_steps
+from protocol import extensions
 from protocol.errors import Code, KafkaError, code_name
+from protocol.messages.admin.log_admin import (
+    DescribableLogDirTopic,
+    DescribeLogDirsRequest,
+    DescribeLogDirsResult,
+)
 from protocol.messages.log_offsets import LATEST
+from protocol.names import by_topic
+from protocol.records.batch import NO_TIMESTAMP
 from protocol.wire import M, Request
 
 T = TypeVar("T")
@@ -28,18 +45,30 @@ LEADER_MOVING_NOTE = "Some partitions are moving to another leader."
 COORDINATOR_MOVING_NOTE = "A coordinator is moving to another broker, or is still loading."
 DENIED_NOTE = "The ACLs keep some figures from this user."
 
+COORDINATOR_MOVING = (
+    Code.NOT_COORDINATOR,
+    Code.COORDINATOR_NOT_AVAILABLE,
+    Code.COORDINATOR_LOAD_IN_PROGRESS,
+)
+
 _NOTES: dict[int, str] = {
     Code.LEADER_NOT_AVAILABLE: LEADER_MOVING_NOTE,
     Code.NOT_LEADER_OR_FOLLOWER: LEADER_MOVING_NOTE,
     Code.OFFSET_NOT_AVAILABLE: LEADER_MOVING_NOTE,
     Code.UNKNOWN_TOPIC_OR_PARTITION: "Some partitions are being created or deleted.",
-    Code.NOT_COORDINATOR: COORDINATOR_MOVING_NOTE,
-    Code.COORDINATOR_NOT_AVAILABLE: COORDINATOR_MOVING_NOTE,
-    Code.COORDINATOR_LOAD_IN_PROGRESS: COORDINATOR_MOVING_NOTE,
+    **dict.fromkeys(COORDINATOR_MOVING, COORDINATOR_MOVING_NOTE),
     Code.TOPIC_AUTHORIZATION_FAILED: DENIED_NOTE,
     Code.GROUP_AUTHORIZATION_FAILED: DENIED_NOTE,
+    Code.CLUSTER_AUTHORIZATION_FAILED: DENIED_NOTE,
     Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: DENIED_NOTE,
 }
+
+
+class NextRecord(NamedTuple):
+    """The next record that a consumer would be given at an offset."""
+
+    offset: int  # at or beyond the high watermark if there is none
+    timestamp: int = NO_TIMESTAMP
 
 
 class Survey(ABC):
@@ -128,6 +157,53 @@ class Survey(ABC):
             for name, listed in listed_offsets(response):
                 if self.accepts(leader, listed.error_code):
                     found[name] = listed.offset
+
+        await self.ask_leaders(places, ask)
+        return found
+
+    async def next_records(
+        self, wanted: Collection[tuple[Place, int]]
+    ) -> dict[tuple[Place, int], NextRecord]:
+        """Ask for the next record at each of these offsets. Only klamm's brokers tell."""
+        found: dict[tuple[Place, int], NextRecord] = {}
+        left: dict[Place, list[int]] = {}
+        async for place, offset in self.in_slices(wanted):
+            left.setdefault(place, []).append(offset)
+
+        async def ask(leader: int, some: list[Place]) -> None:
+            topics = by_topic((topic, (index, left[topic, index].pop())) for topic, index in some)
+            response = await self.call(leader, extensions.next_records_request(topics))
+            asked = (((topic, index), at) for topic, pairs in topics for index, at in pairs)
+            for key, (_, listed) in zip(asked, listed_offsets(response), strict=False):
+                if not listed.error_code and listed.leader_epoch == extensions.NEXT_RECORD_EPOCH:
+                    found[key] = NextRecord(listed.offset, listed.timestamp)
+
+        await self.ask_leaders((place for place, _ in wanted), ask)
+        return found
+
+    async def directories(
+        self, broker_id: int, places: Iterable[Place] = ()
+    ) -> Sequence[DescribeLogDirsResult]:
+        """A broker's log directories, with its replicas of these partitions."""
+        topics = [DescribableLogDirTopic(topic=t, partitions=p) for t, p in by_topic(places)]
+        with self.noting(broker_id):
+            response = await self.call(broker_id, DescribeLogDirsRequest(topics=topics))
+            check(response.error_code)
+            return response.results
+        return ()
+
+    async def sizes(self, places: Iterable[Place]) -> dict[Place, int]:
+        """The bytes of each partition's log on its leader."""
+        found: dict[Place, int] = {}
+
+        async def ask(leader: int, some: list[Place]) -> None:
+            found.update(
+                ((topic.name, stored.partition_index), stored.partition_size)
+                for directory in await self.directories(leader, some)
+                for topic in directory.topics
+                for stored in topic.partitions
+                if not stored.is_future_key
+            )
 
         await self.ask_leaders(places, ask)
         return found

@@ -64,6 +64,11 @@ async def registered_epoch(session: StoreSession, broker_id: int) -> int | None:
     return node.created if node and node.owner == session.id else None
 
 
+async def admitted_ids(session: StoreSession) -> set[int]:
+    """Return the ids of all brokers that have ever joined the cluster."""
+    return set(map(int, await session.children(znodes.ADMITTED)))
+
+
 def _registration(broker: Broker, now_ms: int) -> Create:
     return Create(znodes.broker_path(broker.id), znodes.dump_broker(broker, now_ms), ephemeral=True)
 

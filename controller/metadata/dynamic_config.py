@@ -94,6 +94,10 @@ class DynamicConfigManager:
         """Return a topic's settings, which `ensure` must have read."""
         return self._topics[name].config
 
+    def find_topic(self, name: str) -> LogConfig | None:
+        """Like `topic`, but None if the topic has been deleted since."""
+        return known.config if (known := self._topics.get(name)) else None
+
     def own_min_isr(self, topic: str) -> int | None:
         """Return the topic's own min.insync.replicas, or None if each broker's default applies."""
         known = self._topics[topic]

@@ -91,6 +91,16 @@ class Header(NamedTuple):
         """When the cleaner may remove this batch's tombstones or marker, if it has set a time."""
         return self.base_timestamp if self.attributes & DELETE_HORIZON else None
 
+    def timestamp_at(self, offset: int) -> int:
+        """The first record's timestamp if `offset` is not past it, and else the greatest.
+
+        The greatest also serves where the header does not hold the first.
+        """
+        has_first = not self.attributes & (LOG_APPEND_TIME | DELETE_HORIZON)
+        return (
+            self.base_timestamp if has_first and offset <= self.base_offset else self.max_timestamp
+        )
+
 
 @cache
 def _crc32c() -> Callable[[Buffer, int], int]:

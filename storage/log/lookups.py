@@ -1,4 +1,4 @@
-"""The reads of a log that may wait: loading batches into memory, and searching by time.
+"""The reads of a log that may wait: loading batches into memory, and searching for records.
 
 A fetch's read gives up if it meets cold bytes, damage or a change of the log. These wait until that
 is over, and then try again.
@@ -6,10 +6,12 @@ is over, and then try again.
 
 import errno
 from collections.abc import Callable
+from itertools import chain
 from typing import Protocol, TypeVar
 
 from host.disk import ColdReadError
 from host.time_slice import TimeSlice
+from protocol.records.batch import NO_TIMESTAMP, Header
 from storage.errors import DamageError
 from storage.log.offsets import LogOffsets
 from storage.log.repair import RepairedLog, begin_repair
@@ -65,6 +67,40 @@ async def search_by_time(log: SearchedLog, timestamp_ms: int | None) -> Timestam
             )
         except SliceOverError:
             await time_slice.pause()
+
+
+async def next_record(log: SearchedLog, offset: int, most_batches: int) -> tuple[int, int]:
+    """The offset and timestamp of the next record from `offset` on, by the batches' headers.
+
+    It passes over markers and aborted records. If it reaches the high watermark, or has passed
+    `most_batches`, it returns that offset and no timestamp.
+    """
+    segments = log.local.segments
+
+    def is_visible(header: Header) -> bool:
+        if header.is_control or not header.count_:
+            return False
+        if not header.is_transactional:
+            return True
+        first = header.base_offset
+        aborted = segments.aborted_transactions(first, first + 1, wait=False)
+        return all(producer_id != header.producer_id for producer_id, _ in aborted)
+
+    def search() -> tuple[int, int]:
+        at, end = max(offset, log.offsets.log_start_offset), log.offsets.high_watermark
+        log.check_readable(min(at, end))
+        walks = (each.walk(each.locate(at)[0], wait=False) for each in segments.since(at))
+        for number, (_, header) in enumerate(chain.from_iterable(walks)):
+            first = max(at, header.base_offset)
+            if first >= end:
+                break
+            if number == most_batches:
+                return first, NO_TIMESTAMP
+            if is_visible(header):
+                return first, header.timestamp_at(first)
+        return end, NO_TIMESTAMP
+
+    return await _look_up(log, search)
 
 
 async def _look_up(log: SearchedLog, search: Callable[[], T]) -> T:

@@ -16,9 +16,11 @@ from broker.security.acl.authorizer import Authorizer, Operation, Resource
 from common.settings import MAX_INT
 from host import Clock
 from host.time_slice import Steps, in_slices
+from protocol import extensions
 from protocol.errors import Code, KafkaError
 from protocol.messages import log_offsets as wire
 from protocol.messages.log_offsets import ListOffsetsRequest, ListOffsetsResponse
+from storage.log.lookups import next_record
 
 # The first version that may ask for each special timestamp.
 _SINCE = {
@@ -53,10 +55,8 @@ class ListOffsetsHandler:
                 try:
                     if not is_broker:
                         self.authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, name)
-                    if repeated[name][index] and context.version:
-                        raise KafkaError(Code.INVALID_REQUEST)
-                    if (at := wanted.timestamp) < 0 and context.version < _SINCE.get(at, MAX_INT):
-                        raise KafkaError(Code.UNSUPPORTED_VERSION)
+                    if extensions.next_record_offset(request, wanted) is None:
+                        _check(context.version, wanted.timestamp, repeated[name][index])
                     found = find_partition(self.replicas, request.replica_id, name, index, epoch)
                     lookup = _OffsetLookup(context.version, request, found, result)
                     if search := lookup.answer(wanted, self.clock):
@@ -78,6 +78,13 @@ class ListOffsetsHandler:
         async for search in in_slices(self.clock, searches):
             await search()
         return response
+
+
+def _check(version: int, timestamp: int, is_repeated: bool) -> None:
+    if is_repeated and version:
+        raise KafkaError(Code.INVALID_REQUEST)
+    if timestamp < 0 and version < _SINCE.get(timestamp, MAX_INT):
+        raise KafkaError(Code.UNSUPPORTED_VERSION)
 
 
 def _repeated_partitions(request: ListOffsetsRequest) -> Steps[dict[str, dict[int, bool]]]:
@@ -135,6 +142,8 @@ class _OffsetLookup:
         elif timestamp in (wire.EARLIEST, wire.EARLIEST_LOCAL):
             result.offset = log.offsets.log_start_offset
             result.leader_epoch = log.epoch_at(result.offset)
+        elif (offset := extensions.next_record_offset(self.request, wanted)) is not None:
+            return partial(self._find_next_record, offset)
         elif timestamp not in _OF_TIERED_STORAGE:
             return partial(self._search, timestamp)
         return None
@@ -150,6 +159,14 @@ class _OffsetLookup:
                 result.timestamp, result.offset, result.leader_epoch = found
             else:
                 self._check_caught_up()
+        except KafkaError as error:
+            result.error_code = error.code
+
+    async def _find_next_record(self, offset: int) -> None:
+        result, most_batches = self.result, extensions.NEXT_RECORD_BATCHES
+        try:
+            result.offset, result.timestamp = await next_record(self._log, offset, most_batches)
+            result.leader_epoch = extensions.NEXT_RECORD_EPOCH
         except KafkaError as error:
             result.error_code = error.code
 

@@ -35,6 +35,8 @@ VIEWS: dict[str, Route] = {
     "/api/cluster": cluster.cluster,
     "/api/topics": topics.topics,
     "/api/topic": topics.topic,
+    "/api/partitions": topics.partitions,
+    "/api/topic-groups": groups.topic_groups,
     "/api/records": records.records,
     "/api/groups": groups.groups,
     "/api/group": groups.group,

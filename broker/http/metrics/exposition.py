@@ -3,10 +3,13 @@
 import hashlib
 from collections.abc import Iterable
 from itertools import accumulate
+from typing import Any, TypeVar
 
 from broker.network.request_metrics import BOUNDS_MS, Histogram
 from host import Clock
-from host.time_slice import in_slices
+from host.time_slice import finish_steps, in_slices, sort_in_steps
+
+R = TypeVar("R", bound=tuple[Any, ...])
 
 MAX_LABEL_LENGTH = 255
 
@@ -27,23 +30,34 @@ def _escaped(value: str) -> str:
 class Exposition:
     """The text of one scrape. A metric whose name ends in `_total` is a counter."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, max_series: int) -> None:
+        self.omitted = 0  # how many rows `largest` has left out
+        self._max_series = max_series
         self._clock = clock
         self._lines: list[str] = []
 
     def encode(self) -> bytes:
         return "".join(self._lines).encode()
 
+    async def largest(self, rows: list[R]) -> list[R]:
+        """Keep as many rows as a metric may have series: those whose first item is greatest."""
+        if len(rows) <= self._max_series:
+            return rows
+        self.omitted += len(rows) - self._max_series
+        by_size = await finish_steps(self._clock, sort_in_steps(rows, lambda row: -row[0]))
+        return by_size[: self._max_series]
+
     def single(self, name: str, doc: str, value: float) -> None:
         """Add a metric that has no labels."""
         self._begin(name, doc)
         self._lines.append(f"klamm_{name} {value}\n")
 
-    async def family(self, name: str, doc: str, series: Iterable[tuple[str, int]]) -> None:
-        """Add a metric with many series, each given as its `labels` and its value."""
+    async def family(self, name: str, doc: str, series: Iterable[tuple[str, float | None]]) -> None:
+        """Add a metric with many series, each given as its `labels` and its value or None."""
         self._begin(name, doc)
         async for at, value in in_slices(self._clock, series):
-            self._lines.append(f"klamm_{name}{{{at}}} {value}\n")
+            if value is not None:
+                self._lines.append(f"klamm_{name}{{{at}}} {value}\n")
 
     def histograms(self, name: str, doc: str, series: Iterable[tuple[str, Histogram]]) -> None:
         self._begin(name, doc, "histogram")

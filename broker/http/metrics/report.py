@@ -3,23 +3,26 @@
 Only requests are counted as they happen, and all else is looked up at the scrape. Clients choose
 how many topics and groups there are, so a metric by partition or by group has a limited number of
 series, and keeps the largest.
+
+A figure that is not known has no series. The figures of the whole broker take the permission to
+describe the cluster, and the others that for their topic and group.
 """
 
-from collections.abc import Callable
+from functools import cache, partial
 from operator import itemgetter
-from typing import TypeVar
 
+from broker.http.access.viewer import Viewer
+from broker.http.conditions import broker_roll
 from broker.http.health import Health, is_offline
 from broker.http.metrics.exposition import Exposition, labels
+from broker.http.metrics.lag import add_lags, add_transactions
 from broker.http.sampler import Sampler
-from broker.http.survey import ClusterSurvey
 from broker.network.socket_server import SocketServer
+from broker.security.acl.authorizer import Operation, Resource
 from broker.wiring import Wiring
-from host.time_slice import finish_steps, in_slices, sort_in_steps
+from host.time_slice import in_slices
 from protocol import apis
 from protocol.errors import code_name
-
-R = TypeVar("R", bound=tuple[object, ...])
 
 
 class Metrics:
@@ -32,27 +35,46 @@ class Metrics:
         self._sampler = sampler
         self._health = health
 
-    async def scrape(self) -> bytes:
-        """Return all metrics in Prometheus's format."""
-        out = Exposition(self._clock)
-        self._broker(out)
-        await self._coordinators(out)
-        await self._requests(out)
-        await self._replication(out)
-        await self._compaction(out)
-        omitted = await self._logs(out) + await self._lag(out)
-        out.single("series_omitted", "Partitions and lags past http.metrics.max.series.", omitted)
+    async def scrape(self, viewer: Viewer) -> bytes:
+        """Return in Prometheus's format the metrics that the viewer may see."""
+        out = Exposition(self._clock, self._wiring.config.http.max_series)
+        if viewer.may(Operation.DESCRIBE, Resource.CLUSTER):
+            self._broker(out)
+            await self._cluster(out)
+            await self._coordinators(out)
+            await self._requests(out)
+            await self._replication(out)
+            await self._compaction(out)
+        await self._logs(out, viewer)
+        await add_transactions(out, self._wiring, viewer)
+        await add_lags(out, self._wiring, viewer)
+        out.single("series_omitted", "Series past http.metrics.max.series.", out.omitted)
         return out.encode()
 
-    def _broker(self, out: Exposition) -> None:
-        wiring, metadata, sampler = self._wiring, self._wiring.metadata, self._sampler
-        healthy = not self._health.problems()
+    async def _cluster(self, out: Exposition) -> None:
+        """Add what this broker has heard of the whole cluster, unless it is cut off from that."""
+        if (roll := await broker_roll(self._wiring)) is None:
+            return
+        metadata, count, offline = self._wiring.metadata, 0, 0
+        topics = list(metadata.topics.values())
+        partitions = (p for topic in topics for p in list(topic.partitions.values()))
+        async for known in in_slices(self._clock, partitions):
+            count += 1
+            offline += is_offline(known, metadata)
         controls = metadata.controller_id == metadata.broker_id
+        out.single("brokers", "Live brokers in the cluster.", len(metadata.brokers))
+        out.single("controller", "1 if this broker is the controller.", int(controls))
+        out.single("partitions", "The cluster's partitions.", count)
+        out.single("offline_partitions", "The cluster's partitions without a leader.", offline)
+        states = ((labels(broker=str(each)), int(is_live)) for each, is_live in roll.items())
+        await out.family("broker_up", "1 for a live broker, and 0 for one that is down.", states)
+
+    def _broker(self, out: Exposition) -> None:
+        wiring, sampler = self._wiring, self._sampler
+        healthy = not self._health.problems()
         failed = len(wiring.logs.directories.failed_paths)
         out.single("healthy", "1 if /health says ok.", int(healthy))
         out.single("start_time_seconds", "When the broker started.", sampler.started_at_ms / 1000)
-        out.single("brokers", "Live brokers in the cluster.", len(metadata.brokers))
-        out.single("controller", "1 if this broker is the controller.", int(controls))
         out.single("connections", "Open connections.", len(self._server.connection_quotas.accepted))
         out.single("failed_log_directories", "Log directories that have failed.", failed)
         long_turns = wiring.host.count_long_turns()
@@ -99,23 +121,18 @@ class Metrics:
         await out.family("request_errors_total", "Error codes in responses.", errors)
 
     async def _replication(self, out: Exposition) -> None:
-        replicas, metadata = self._wiring.replicas, self._wiring.metadata
-        led = short = below_minimum = offline = 0
+        replicas = self._wiring.replicas
+        led = short = below_minimum = 0
         async for partition in in_slices(self._clock, list(replicas.partitions.values())):
             if partition.is_leader:
                 state, minimum = partition.state, partition.log.config.given_min_isr
                 led += 1
                 short += len(state.isr) < len(state.replicas) - len(state.adding)
                 below_minimum += len(state.isr) < state.min_isr(minimum)
-        topics = list(metadata.topics.values())
-        partitions = (p for topic in topics for p in list(topic.partitions.values()))
-        async for known in in_slices(self._clock, partitions):
-            offline += is_offline(known, metadata)
         out.single("replicas", "Replicas on this broker.", len(replicas.partitions))
         out.single("leaders", "Partitions that this broker leads.", led)
         out.single("under_replicated_partitions", "Led partitions with a replica behind.", short)
         out.single("under_min_isr_partitions", "Led partitions that take no commit.", below_minimum)
-        out.single("offline_partitions", "The cluster's partitions without a leader.", offline)
         out.single("isr_shrinks_total", "Times that a led ISR lost members.", replicas.isr_shrinks)
         out.single("isr_expands_total", "Times that a led ISR gained some.", replicas.isr_expands)
 
@@ -136,39 +153,26 @@ class Metrics:
         ):
             out.single(f"log_cleaner_{name}", doc, value)
 
-    async def _logs(self, out: Exposition) -> int:
-        """Add each log's size and high watermark. Return how many logs were left out."""
-        every = in_slices(self._clock, self._wiring.logs.all())
-        logs = [(log, log.size_bytes) async for log in every]
+    async def _logs(self, out: Exposition, viewer: Viewer) -> None:
+        """Add each log's offsets and size. A size takes the permission of DescribeLogDirs."""
+        logs = [
+            (log.size_bytes, log) async for log in in_slices(self._clock, self._wiring.logs.all())
+        ]
+        may_describe = cache(partial(viewer.may, Operation.DESCRIBE, Resource.TOPIC))
+        visible = [
+            row
+            async for row in in_slices(self._clock, logs)
+            if may_describe(row[1].partition.topic)
+        ]
         kept = [
             (labels(topic=log.partition.topic, partition=str(log.partition.partition)), log, size)
-            async for log, size in in_slices(self._clock, await self._largest(logs, itemgetter(1)))
+            async for size, log in in_slices(self._clock, await out.largest(visible))
         ]
-        out.single("stored_bytes", "The size of all logs.", sum(map(itemgetter(1), logs)))
-        sizes = ((at, size_bytes) for at, _, size_bytes in kept)
-        watermarks = ((at, log.offsets.high_watermark) for at, log, _ in kept)
-        await out.family("log_size_bytes", "The size of a replica's log.", sizes)
-        await out.family(
-            "log_high_watermark", "The offset up to which it is committed.", watermarks
-        )
-        return len(logs) - len(kept)
-
-    async def _lag(self, out: Exposition) -> int:
-        """Add the lag of the groups that this broker coordinates. Return how many were left out."""
-        metadata = self._wiring.metadata
-        survey = ClusterSurvey(self._wiring.peers, metadata, self._clock)
-        by_group = await survey.lags(await survey.groups([metadata.broker_id]))
-        every = ((group, *each) for group, lags in by_group.items() for each in lags.items())
-        lags = [(g, t, lag) async for g, t, lag in in_slices(self._clock, every) if lag is not None]
-        kept = await self._largest(lags, itemgetter(2))
-        series = ((labels(group=group, topic=topic), lag) for group, topic, lag in kept)
-        await out.family("group_lag", "Offsets that a group has yet to commit.", series)
-        out.single("group_lag_complete", "0 if a lag could not be found.", int(not survey.notes))
-        return len(lags) - len(kept)
-
-    async def _largest(self, rows: list[R], size: Callable[[R], int]) -> list[R]:
-        most = self._wiring.config.http.max_series
-        if len(rows) <= most:
-            return rows
-        by_size = await finish_steps(self._clock, sort_in_steps(rows, lambda row: -size(row)))
-        return by_size[:most]
+        if viewer.may(Operation.DESCRIBE, Resource.CLUSTER):
+            out.single("stored_bytes", "The size of all logs.", sum(map(itemgetter(0), logs)))
+            sizes = ((at, size_bytes) for at, _, size_bytes in kept)
+            await out.family("log_size_bytes", "The size of a replica's log.", sizes)
+        starts = ((at, log.offsets.log_start_offset) for at, log, _ in kept)
+        await out.family("log_start_offset", "The first offset that it keeps.", starts)
+        ends = ((at, log.offsets.high_watermark) for at, log, _ in kept)
+        await out.family("log_high_watermark", "The offset up to which it is committed.", ends)

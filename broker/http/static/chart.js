@@ -6,9 +6,10 @@ const WIDTH = 600;
 const HEIGHT = 100;
 const LONGEST_MS = 300_000;
 
-/** Add a point to a series that the page collects itself. */
+/** Add a point to a series that the page collects itself. A value that is not known ends it. */
 export function remember(points, at, value) {
-  if (value != null) points.push([at, value]);
+  if (value == null) points.length = 0;
+  else points.push([at, value]);
   while (points.length && points[0][0] < at - LONGEST_MS) points.shift();
   return points;
 }

@@ -2,17 +2,20 @@
 
 import { settings } from "./actions/settings.js";
 import { cluster } from "./pages/cluster.js";
-import { group, groups } from "./pages/groups.js";
+import { group } from "./pages/group.js";
+import { groups, topicGroups } from "./pages/groups.js";
 import { records } from "./pages/records.js";
 import { schema, schemas, subject } from "./pages/schemas.js";
 import { acls, quotas } from "./pages/tenants.js";
-import { topic, topics } from "./pages/topics.js";
+import { partitions, topic, topics } from "./pages/topics.js";
 import { transactions } from "./pages/transactions.js";
 
 export const PAGES = new Map([
   ["", cluster],
   ["topics", topics],
   ["topic", topic],
+  ["topic-groups", topicGroups],
+  ["partitions", partitions],
   ["settings", settings],
   ["records", records],
   ["groups", groups],

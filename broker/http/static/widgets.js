@@ -66,8 +66,8 @@ export const section = (title, aside, ...content) =>
 export const stats = (...entries) =>
   el(
     "dl.card.stats",
-    entries.map(([label, value, tone]) =>
-      el("div", el("dt", label), el(tone ? `dd.${tone}` : "dd", value)),
+    entries.map(([label, value, tone, hint]) =>
+      el("div", el("dt", label), el(tone ? `dd.${tone}` : "dd", value), hint ? el("dd.hint", hint) : null),
     ),
   );
 
@@ -183,11 +183,3 @@ export function filters(label, parameters, key, options) {
     options && el("div.choice", Object.entries(options).map(option)),
   );
 }
-
-/** `partitions` counts them by condition. */
-export function condition({ offline, under_replicated: behind }) {
-  if (offline) return badge("bad", `${count(offline)} offline`);
-  return behind ? badge("warn", `${count(behind)} under-replicated`) : badge("good", "In sync");
-}
-
-export const sum = (counts) => Object.values(counts).reduce((total, each) => total + each, 0);

@@ -121,7 +121,7 @@ def test_past_the_limit_of_series_the_largest_are_kept(tmp_path):
 
 def test_a_long_family_lets_the_loop_run():
     async def write():
-        out, turns = Exposition(RealClock()), 0
+        out, turns = Exposition(RealClock(), 10_000), 0
         series = ((labels(n=str(number)), number) for number in range(2000))
         writing = asyncio.create_task(out.family("many", "Many.", series))
         while not writing.done():

@@ -55,9 +55,11 @@ def test_the_manuals_worker_does_each_job_once(port, klamm):
             assert [next_line(worker.stdout) for _ in range(2)] == [b"9\n", b"25\n"]
             eventually(lambda: port.scrape()("group_lag", group="workers", topic="jobs") == 0)
             shown = example("console").split("\n", 1)[1]
-            assert klamm("groups lag workers").decode() == shown
+            member = klamm.json("groups members workers")[0]["member"]
+            printed = klamm("groups lag workers").decode().replace(member, "kQ2fQ0vlRbO0mzXrLDpU1w")
+            assert printed.split() == shown.split()
             page = port.api("group", name="workers")
-            assert (page["type"], page["member_count"], page["lag"]) == ("share", 1, 0)
+            assert (page["type"], page["members"], page["lag"]) == ("share", 1, 0)
             assert "has 1 member" in klamm.fails(1, "groups delete workers")
         finally:
             worker.kill()

@@ -2,6 +2,7 @@
 
 import { chart, rates } from "../chart.js";
 import { el } from "../dom.js";
+import { below, partitionsLink } from "../figures.js";
 import { UNKNOWN, bytes, count, milliseconds, perSecond, short } from "../format.js";
 import { groupTable } from "./groups.js";
 import { badge, heading, link, name, section, stats, table } from "../widgets.js";
@@ -25,62 +26,81 @@ function charts(history) {
   );
 }
 
-function brokerRow(broker, controller) {
-  const trouble = broker.failed_directories ? "Disk failed" : !broker.live && "Down";
+function brokerRow({ id, live, behind, ...broker }, controller) {
+  const trouble = broker.failed_directories ? "Disk failed" : !live && "Down";
+  const lagging = `${count(behind)} out of sync`;
   return [
-    [el("b", `Broker ${broker.id}`), broker.id === controller && badge("tag", "Controller")],
-    trouble ? badge("bad", trouble) : badge("good", "Live"),
-    el("span.mono", name(broker.addresses.join(", ") || UNKNOWN)),
+    [el("b", `Broker ${id}`), id === controller && badge("tag", "Controller")],
+    [
+      live == null ? UNKNOWN : trouble ? badge("bad", trouble) : badge("good", "Live"),
+      behind > 0 && below("warn", partitionsLink(behind, { broker: id, role: "behind" }, lagging)),
+    ],
+    el("span.mono", name(broker.address ?? UNKNOWN)),
     name(broker.rack ?? UNKNOWN),
-    count(broker.leaders),
-    count(broker.replicas),
+    partitionsLink(broker.leaders, { broker: id, role: "leader" }),
+    partitionsLink(broker.replicas, { broker: id }),
     bytes(broker.free_bytes),
   ];
+}
+
+function headline({ brokers, conditions, lagging, ...data }) {
+  const live = brokers.filter((each) => each.live).length;
+  const down = conditions ? brokers.length - live : 0;
+  const internal = (number) => number > 0 && `${count(number)} internal`;
+  const trouble = (show) => partitionsLink(conditions?.[show], { show });
+  const base = `of ${count(data.partitions)}`;
+  const { under_replicated: behind, under_min_isr: belowMinimum, offline } = conditions ?? {};
+  return stats(
+    down
+      ? ["Brokers", `${live} of ${brokers.length}`, "bad", `${count(down)} down`]
+      : ["Brokers", count(conditions && live)],
+    ["Topics", count(data.topics), null, internal(data.internal_topics)],
+    ["Partitions", partitionsLink(data.partitions, {}), null, internal(data.internal_partitions)],
+    ["Groups", count(lagging.is_whole ? lagging.total : null)],
+    [
+      "Under-replicated",
+      trouble("under_replicated"),
+      behind > 0 && "warn",
+      behind > 0 && [base, belowMinimum > 0 && [", ", trouble("under_min_isr"), " under min ISR"]],
+    ],
+    ["Offline", trouble("offline"), offline > 0 && "bad", offline > 0 && base],
+  );
 }
 
 export const cluster = {
   tab: 0,
   title: () => "Cluster",
   head: () => heading([], "Cluster"),
-  async load(get) {
-    const [own, lagging] = await Promise.all([get("cluster"), get("groups", { order: "lag" })]);
-    return { ...own, lagging };
+  async load(get, parameters) {
+    const asked = [get("cluster", parameters), get("groups", { sort: "-lag" })];
+    const [own, lagging] = await Promise.all(asked);
+    const notes = [...new Set([...own.broker.notes, ...lagging.broker.notes])];
+    return { ...own, broker: { ...own.broker, notes }, lagging };
   },
-  body({ brokers, controller, topics, partitions, conditions, history, broker, lagging }) {
-    const live = brokers.filter((each) => each.live).length;
-    const { under_replicated: behind = 0, offline = 0 } = conditions;
+  body(data) {
+    const { brokers, controller, history, broker, lagging } = data;
+    const columns = [
+      "Broker.name:id",
+      "State.state:live",
+      "Address.wide:address",
+      "Rack.wide:rack",
+      "Leaders.number:leaders",
+      "Replicas.number.wide:replicas",
+      "Disk free.number.wide:free_bytes",
+    ];
     return [
-      stats(
-        live < brokers.length
-          ? ["Brokers", `${live} of ${brokers.length}`, "bad"]
-          : ["Brokers", count(live)],
-        ["Topics", count(topics)],
-        ["Partitions", count(partitions)],
-        ["Groups", count(lagging.total)],
-        ["Under-replicated", count(behind), behind > 0 && "warn"],
-        ["Offline", count(offline), offline > 0 && "bad"],
-      ),
-      section(`Clients of broker ${broker.id}`, "Replication is not counted", charts(history)),
+      headline(data),
+      history.length > 0 &&
+        section(`Clients of broker ${broker.id}`, "Replication is not counted", charts(history)),
       section(
         "Brokers",
         ["Cluster ", el("span.mono", broker.cluster_id)],
-        table(
-          [
-            "Broker.name",
-            "State",
-            "Address.wide",
-            "Rack.wide",
-            "Leaders.number",
-            "Replicas.number.wide",
-            "Disk free.number.wide",
-          ],
-          brokers.map((each) => brokerRow(each, controller)),
-        ),
+        table(columns, brokers.map((each) => brokerRow(each, controller)), data),
       ),
       lagging.total > 0 &&
         section(
           "Groups with the most lag",
-          link("groups", { order: "lag" }, "All groups"),
+          link("groups", { sort: "-lag" }, "All groups"),
           groupTable(lagging.groups.slice(0, 5)),
         ),
     ];

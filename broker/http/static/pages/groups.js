@@ -1,7 +1,7 @@
-// The list of groups, and one group's members and offsets.
+// The lists of groups: all of them, and those that read one topic.
 
-import { chart, remember } from "../chart.js";
-import { el, svg } from "../dom.js";
+import { topicActions } from "../actions/offers.js";
+import { age, below, lagScale } from "../figures.js";
 import { UNKNOWN, count } from "../format.js";
 import {
   badge,
@@ -11,49 +11,55 @@ import {
   link,
   name,
   pager,
-  section,
-  stats,
   table,
+  topicHeading,
 } from "../widgets.js";
 
-function state(text) {
+export function state(text) {
   const tone = { Stable: "good", Empty: "idle", Dead: "idle" }[text] ?? "warn";
   return badge(tone, text.endsWith("Rebalance") ? "Rebalancing" : text);
 }
 
-const protocol = ({ type, protocol_type: kind }) =>
+export const protocol = ({ type, protocol_type: kind }) =>
   name(kind && kind !== "consumer" && kind !== type ? `${type} (${kind})` : type);
 
-/** Makes a lag's number and its bar, to the scale of the greatest among `rows`. */
-function lagScale(rows) {
-  const most = Math.max(1, ...rows.map((row) => row.lag ?? 0));
-  return (lag) => {
-    const width = lag ? Math.max((100 * lag) / most, 3) : 0;
-    const bar = svg(
-      "svg",
-      { "aria-hidden": "true" },
-      svg("rect", { width: `${width}%`, height: 6, rx: 3 }),
-    );
-    return el("span.lag", count(lag), bar);
-  };
-}
+/** What there is to say of the lag of several partitions, below its number. */
+export const marks = ({ never_committed: never, expired, held, past_end: past }) => [
+  never > 0 && below("warn", `${count(never)} never committed`),
+  held > 0 && below("warn", `${count(held)} held by a transaction`),
+  expired > 0 && below("bad", `${count(expired)} expired unread`),
+  past > 0 && below("bad", `committed ${count(past)} past the end`),
+];
 
-export function groupTable(groups) {
+/** `order` is as for `table`. Without it the columns do not sort. */
+export function groupTable(groups, order) {
   const lag = lagScale(groups);
   const topics = ({ topics: some, topic_count: all }) =>
     (some.join(", ") || UNKNOWN) +
     (all > some.length ? ` and ${count(all - some.length)} more` : "");
-  return table(
-    ["Group.name", "State", "Protocol.wide.text", "Topics.wide.text", "Lag.number"],
-    groups.map((group) => [
-      link("group", { name: group.id }, name(group.id)),
-      state(group.state),
-      protocol(group),
-      topics(group),
-      lag(group.lag),
-    ]),
-  );
+  const columns = [
+    "Group.name:id",
+    "State:state",
+    "Protocol.wide.state:type",
+    "Members.number.wide:members",
+    "Topics.wide.text:topics",
+    "Lag in time.number.wide:lag_ms",
+    "Lag.number:lag",
+  ];
+  const rows = groups.map((group) => [
+    link("group", { name: group.id }, name(group.id)),
+    state(group.state),
+    protocol(group),
+    count(group.members),
+    topics(group),
+    age(group),
+    [lag(group.lag), marks(group)],
+  ]);
+  return table(order ? columns : columns.map((column) => column.split(":")[0]), rows, order);
 }
+
+const moving = () =>
+  empty("Groups are moving", "A coordinator is failing over. Its groups appear once it has loaded.");
 
 export const groups = {
   tab: 2,
@@ -62,11 +68,12 @@ export const groups = {
     heading(
       [],
       "Groups",
-      filters("Find a group", parameters, "order", { "": "By name", lag: "By lag" }),
+      filters("Find a group", parameters, "show", { "": "All", consumer: "Consumer", share: "Share" }),
     ),
   load: (get, parameters) => get("groups", parameters),
   body(data, parameters) {
-    if (data.total) return [groupTable(data.groups), pager("groups", parameters, data)];
+    if (data.total) return [groupTable(data.groups, data), pager("groups", parameters, data)];
+    if (!data.is_whole) return [moving()];
     if (parameters.search) return [empty("No group matches", "Try another part of its name.")];
     return [
       empty("No groups yet", "A group appears here when a consumer joins it or commits an offset."),
@@ -74,61 +81,14 @@ export const groups = {
   },
 };
 
-function members({ members: some, member_count: all }) {
-  if (!all) return section("Members", "", empty("No members", "No consumer is in this group now."));
-  const rows = some.map((member) => [
-    name(member.client_id),
-    member.host.replace(/^\//, ""),
-    el("span.mono", name(member.id)),
-    count(member.partitions),
-  ]);
-  const aside = all > some.length ? `The first ${count(some.length)} of ${count(all)}` : "";
-  const columns = ["Client.name", "Host", "Member id.wide.text", "Partitions.number"];
-  return section("Members", aside, table(columns, rows));
-}
-
-function offsets(rows) {
-  if (!rows.length) return empty("No offsets", "This group has committed nothing yet.");
-  const lag = lagScale(rows);
-  return table(
-    [
-      "Partition.name",
-      "Client.wide.text",
-      "Committed.number.wide",
-      "End offset.number.wide",
-      "Lag.number",
-    ],
-    rows.map(({ topic, partition, ...row }) => [
-      link("records", { topic, partition, offset: row.committed }, `${topic}-${partition}`),
-      row.owner == null ? UNKNOWN : name(row.owner),
-      count(row.committed),
-      count(row.end),
-      lag(row.lag),
-    ]),
-  );
-}
-
-export const group = {
-  tab: 2,
+export const topicGroups = {
+  tab: 1,
   title: (parameters) => parameters.name,
-  head: (parameters) => heading([link("groups", {}, "Groups")], name(parameters.name)),
-  load: (get, parameters) => get("group", parameters),
-  body(data, parameters, memory) {
-    memory.set("lag", remember(memory.get("lag") ?? [], data.broker.now_ms, data.lag));
-    return [
-      el(
-        "div.split",
-        stats(
-          ["Members", count(data.member_count)],
-          ["State", state(data.state)],
-          ["Protocol", protocol(data)],
-          ["Coordinator", `Broker ${data.coordinator}`],
-        ),
-        chart("Lag", count, [{ name: "Not yet committed", points: memory.get("lag") }]),
-      ),
-      section("Offsets", "A partition's link shows what the group reads next", offsets(data.rows)),
-      pager("group", parameters, data),
-      members(data),
-    ];
+  head: (parameters) => topicHeading(parameters.name, "Groups", topicActions(parameters.name)),
+  load: (get, parameters) => get("topic-groups", parameters),
+  body(data, parameters) {
+    if (data.total) return [groupTable(data.groups, data), pager("topic-groups", parameters, data)];
+    if (!data.is_whole) return [moving()];
+    return [empty("No group reads this topic", "None subscribes to it or has an offset in it.")];
   },
 };

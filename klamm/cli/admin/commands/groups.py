@@ -5,22 +5,22 @@ kafka-share-groups.sh does. A share group's start offset stands where others hav
 """
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable
 from datetime import datetime
 
 from client.admin.group_descriptions import GroupDescription
 from client.admin.offset_reset import OffsetReset, ResetTarget
-from client.admin.share_groups import SHARE, ShareGroupAdmin, ShareOffset
+from client.admin.share_groups import SHARE, ShareGroupAdmin
+from client.survey.group_lags import GroupLag, member_lag, readers
+from client.survey.survey import COORDINATOR_MOVING_NOTE, Survey
+from client.survey.transactions import name_transactions
 from common.settings import MAX_LONG
 from klamm.cli.admin import options, output
 from klamm.cli.admin.cluster import CommandClient
 from klamm.cli.admin.failures import CommandError, missing
-from protocol.errors import Code
-from protocol.messages.log_offsets import LATEST
-from protocol.names import TopicPartition, by_topic
-
-# A partition that is offline or deleted must not hide the lag of the others.
-_UNREADABLE = (Code.LEADER_NOT_AVAILABLE, Code.UNKNOWN_TOPIC_OR_PARTITION)
+from klamm.cli.admin.figures.lags import explaining_moves, lag_row, rows_of_lags
+from klamm.cli.admin.output import Row
+from protocol.messages.groups.group_admin import ListedGroup
+from protocol.names import OFFSETS_TOPIC
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     for verb, work, summary in (
         ("lag", _lag, "show each partition's committed offset, lag and reader"),
         ("describe", _lag, "the same as lag"),
-        ("members", _members, "show the members and their partitions"),
+        ("members", _members, "show the members, with their partitions and lag"),
     ):
         add = verbs.add(verb, work, summary).add_argument
         add("groups", nargs="*", type=options.name, metavar="GROUP", help="default: all")
@@ -69,6 +69,14 @@ def _time_ms(text: str) -> int:
     return max(0, round(time.timestamp() * 1000))
 
 
+async def _listed(brokers: CommandClient) -> dict[str, ListedGroup]:
+    """All groups. Brokers list only their own, so nobody lists a group without a coordinator."""
+    await brokers.retry(lambda: brokers.refresh([OFFSETS_TOPIC]), brokers.timeout_ms)
+    if any(each.leader_id < 0 for each in brokers.topics[OFFSETS_TOPIC].partitions):
+        output.note(f"Some groups may be missing. {COORDINATOR_MOVING_NOTE}")
+    return await brokers.admin.list_groups()
+
+
 async def _list(brokers: CommandClient, args: Namespace) -> None:
     rows = [
         {
@@ -76,7 +84,7 @@ async def _list(brokers: CommandClient, args: Namespace) -> None:
             "protocol": group.group_type.lower() or "classic",
             "state": group.group_state,
         }
-        for name, group in sorted((await brokers.admin.list_groups()).items())
+        for name, group in sorted((await _listed(brokers)).items())
     ]
     output.table(args, rows, "There are no groups.")
 
@@ -89,21 +97,13 @@ async def _describe(brokers: CommandClient, name: str) -> GroupDescription | Non
     return await brokers.admin.describe_group(name) or await _shared(brokers, name).describe()
 
 
-async def _offsets(
-    brokers: CommandClient, name: str, is_shared: bool
-) -> dict[TopicPartition, ShareOffset]:
-    """Where the group stands. Only a share group's coordinator knows the lag."""
-    if is_shared:
-        return await _shared(brokers, name).offsets()
-    committed = await brokers.admin.fetch_offsets(name)
-    return {partition: ShareOffset(at.offset, None) for partition, at in committed.items()}
-
-
 async def _described(brokers: CommandClient, names: list[str]) -> dict[str, GroupDescription]:
     """Describe these groups, which must exist, or by default all."""
     groups = {}
-    for name in names or sorted(await brokers.admin.list_groups()):
-        if group := await _describe(brokers, name):
+    for name in names or sorted(await _listed(brokers)):
+        with explaining_moves(name):
+            group = await _describe(brokers, name)
+        if group:
             groups[name] = group
         elif names:
             raise missing("Group", name)
@@ -111,54 +111,47 @@ async def _described(brokers: CommandClient, names: list[str]) -> dict[str, Grou
 
 
 async def _lag(brokers: CommandClient, args: Namespace) -> None:
-    rows = []
-    for name, group in (await _described(brokers, args.groups)).items():
-        committed = await _offsets(brokers, name, group.protocol == SHARE)
-        readers = dict(by_topic((p, each) for each in group.members for p in each.partitions))
-        partitions = sorted({*committed, *readers})
-        ends = await brokers.admin.list_offsets(partitions, LATEST, skipped=_UNREADABLE)
-        for partition in partitions:
-            offset, lag = committed.get(partition, (None, None))
-            end, members = ends.get(partition), readers.get(partition, ())
-            if group.protocol != SHARE and offset is not None and end is not None:
-                lag = end - offset
-            rows.append(
-                {
-                    "group": name,
-                    **partition._asdict(),
-                    "committed": offset,
-                    "end": end,
-                    "lag": lag,
-                    "client": _joined(each.client_id for each in members),
-                    "host": _joined(each.host.lstrip("/") for each in members),
-                }
-            )
-    output.table(args, rows, "There are no offsets and no assigned partitions.")
+    async def rows(survey: Survey, name: str, found: GroupLag) -> list[Row]:
+        reading = await readers(survey, found)
+        held = {p: at for p, one in found.partitions.items() if (at := one.held_from) is not None}
+        holders = await name_transactions(survey, held)
+        return [
+            {"group": name}
+            | lag_row(place, one, reading.get(place, []), holders.get(place), args.json)
+            for place, one in sorted(found.partitions.items())
+        ]
 
-
-def _joined(names: Iterable[str]) -> str | None:
-    """A partition of a share group may have several readers."""
-    distinct = sorted(set(names))
-    return ",".join(distinct) if distinct else None
+    found = await rows_of_lags(brokers, await _described(brokers, args.groups), rows)
+    output.table(args, found, "There are no offsets and no assigned partitions.")
 
 
 async def _members(brokers: CommandClient, args: Namespace) -> None:
-    rows = [
-        {
-            "group": name,
-            "protocol": group.protocol,
-            "state": group.state,
-            "assignor": group.assignor,
-            "member": member.id,
-            "instance": member.instance_id,
-            "client": member.client_id,
-            "host": member.host.lstrip("/"),
-            "partitions": list(map(str, sorted(member.partitions))),
-        }
-        for name, group in (await _described(brokers, args.groups)).items()
-        for member in group.members
-    ]
-    output.table(args, rows, "There are no members.")
+    groups = await _described(brokers, args.groups)
+
+    async def rows(survey: Survey, name: str, found: GroupLag) -> list[Row]:
+        group, listed = groups[name], list[Row]()
+        for member in group.members:
+            total = await member_lag(survey, found, member)
+            has_lag = total.partitions and group.protocol != SHARE  # which shares its partitions
+            listed.append(
+                {
+                    "group": name,
+                    "protocol": group.protocol,
+                    "state": group.state,
+                    "assignor": group.assignor,
+                    "member": member.id,
+                    "instance": member.instance_id,
+                    "client": member.client_id,
+                    "host": member.host.lstrip("/"),
+                    "partitions": list(map(str, sorted(member.partitions))),
+                    "lag": total.lag if has_lag else None,
+                    "lag_ms": total.lag_ms if has_lag else None,
+                }
+            )
+        return listed
+
+    active = {name: group for name, group in groups.items() if group.members}
+    output.table(args, await rows_of_lags(brokers, active, rows), "There are no members.")
 
 
 def _require_empty(name: str, group: GroupDescription | None) -> None:

@@ -87,7 +87,7 @@ async def _examine(brokers: CommandClient, args: Namespace) -> _Report:
     addresses = dict(sorted((b.node_id, Address(b.host, b.port)) for b in cluster.brokers))
     faults = await asyncio.gather(*(_fault(brokers, cluster, addresses, i) for i in addresses))
     offline = sum(each.leader_id < 0 for each in partitions.values())
-    lagging = sum(map(is_under_replicated, partitions.values()))
+    lagging = sum(each.leader_id >= 0 and is_under_replicated(each) for each in partitions.values())
     facts: dict[str, object] = {
         "cluster_id": cluster.cluster_id,
         "brokers": [

@@ -2,10 +2,14 @@
 
 from argparse import ArgumentParser, Namespace
 
+from client.survey.survey import Survey
+from client.survey.transactions import holding_transactions
 from klamm.cli.admin import options, output
 from klamm.cli.admin.cluster import CommandClient, is_under_replicated, why_leaderless
 from klamm.cli.admin.failures import CommandError, ExitStatus
+from klamm.cli.admin.figures.survey import holder_cell, surveyed
 from protocol.errors import Code, KafkaError
+from protocol.messages.log_offsets import EARLIEST
 from protocol.names import INTERNAL_TOPICS, TopicPartition, check_topic_name
 
 
@@ -18,6 +22,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("topics", nargs="*", type=options.selection, metavar="TOPIC", help="default: all")
     add("--under-replicated", action="store_true", help="only those with a replica out of sync")
     add("--offline", action="store_true", help="only those without a leader")
+
+    verb = verbs.add("offsets", _offsets, "show where partitions start and end, and their sizes")
+    verb.add_argument(
+        "topics", nargs="*", type=options.selection, metavar="TOPIC", help="default: all"
+    )
 
     add = verbs.add("create", _create, "create topics").add_argument
     add("topics", nargs="+", type=options.name, metavar="TOPIC")
@@ -71,6 +80,27 @@ async def _describe(brokers: CommandClient, args: Namespace) -> None:
     output.table(args, rows)
     for sentence in why_leaderless(selected):
         output.note(sentence)
+
+
+async def _offsets(brokers: CommandClient, args: Namespace) -> None:
+    names = list(await brokers.select(args.topics))
+
+    async def rows(survey: Survey) -> list[output.Row]:
+        starts, ends = await survey.offsets(names, EARLIEST), await survey.offsets(names)
+        sizes, holders = await survey.sizes(names), await holding_transactions(survey, names)
+        return [
+            {
+                **name._asdict(),
+                "start": starts.get(name),
+                "end": ends.get(name),
+                "size_bytes": sizes.get(name),
+                "held_by": holder_cell(holders.get(name), args.json),
+            }
+            for name in names
+        ]
+
+    found = await surveyed(brokers, {name.topic for name in names}, rows)
+    output.table(args, found, "There are no topics.")
 
 
 async def _create(brokers: CommandClient, args: Namespace) -> None:

@@ -11,6 +11,8 @@ from tests.harness.http.console import MARKUP, figure, fill, link
 from tests.harness.http.support import batch, commit, coordinator
 from tests.harness.wire import Wire
 
+AGE = re.compile(r"^[\d,]+ d")
+
 
 def test_the_first_page_shows_brokers_and_live_traffic(page, port, topic):
     page.goto(port.url)
@@ -40,7 +42,7 @@ def test_topics_are_searched_and_paged(page, port):
     expect(page.locator(".empty h3")).to_have_text("No topic matches")
     page.go_back()
     link(page, "many-07").click()
-    expect(page.locator("tbody tr")).to_contain_text("Partition 0Broker")
+    expect(page.locator("tbody tr")).to_contain_text("Partition 0In syncBroker")
     expect(page.locator("td .replica.leader")).to_have_count(1)
 
 
@@ -63,13 +65,13 @@ def test_a_group_shows_its_members_and_lag_and_its_name_as_text(page, port, topi
             assert not wire.call(group.enter(MARKUP)).error_code
     page.goto(f"{port.url}#/groups")
     row = page.locator("tr", has_text=topic).locator("td")
-    expect(row).to_have_text([group.group, "Stable", protocol, topic, "1,234"])
+    expect(row).to_have_text([group.group, "Stable", protocol, "1", topic, AGE, "1,234"])
     link(page, group.group).click()
     expect(page.locator("h1")).to_have_text(group.group)
-    expect(page.locator("tbody tr").first.locator("td")).to_have_text(
-        [f"{topic}-0", MARKUP, "266", "1,500", "1,234"]
-    )
-    expect(page.locator("tbody tr").last).to_contain_text(f"{MARKUP}127.0.0.1")
+    cells = page.locator("tr", has=link(page, f"{topic}-0")).first.locator("td")
+    reader = re.compile(f"{re.escape(MARKUP)} on 127.0.0.1$")
+    expect(cells).to_have_text([f"{topic}-0", reader, "266", "1,500", AGE, "1,234"])
+    expect(page.locator("tbody tr").first).to_contain_text(f"{MARKUP}127.0.0.1")
     assert page.title() == f"{group.group} · klamm"
     assert page.locator("main :is(img, script)").count() == 0
     link(page, f"{topic}-0").click()

@@ -315,7 +315,7 @@ def test_a_live_group_is_shown_and_left_alone(klamm, version, topic, protocol):
         eventually(lambda: consumer.poll(0.05) or consumer.assignment(), PATIENCE_S)
         consumer.commit(offsets=[TopicPartition(topic, 0, 1)], asynchronous=False)
         assert (topic, protocol) in klamm.rows("groups list", "group", "protocol")
-        assert klamm.rows(f"groups lag {topic}", "lag", "client") == [(2, "app"), (None, "app")]
+        assert klamm.rows(f"groups lag {topic}", "lag", "client") == [(2, "app"), (0, "app")]
         assert klamm.rows(f"groups members {topic}", "protocol", "partitions") == [
             (protocol, [f"{topic}-0", f"{topic}-1"])
         ]
