@@ -26,6 +26,7 @@ from benchmarks import (
     registry,
     replication,
     scale,
+    search,
     share,
     single,
     spark,
@@ -59,6 +60,7 @@ BENCHMARKS = {
     "pipeline": pipeline,
     "delta": delta,
     "capture": change_capture,
+    "search": search,
     "commands": commands,
     "fixtures": fixtures,
 }

@@ -4,6 +4,7 @@ import pytest
 
 from broker.coordinators.runtime.runtime import partition_for
 from protocol.names import OFFSETS_TOPIC
+from tests.harness.http.records import found, offsets, step, steps
 from tests.harness.http.support import Port, batch, commit
 from tests.harness.requests import append, create_topic
 from tests.harness.servers.cluster import Cluster
@@ -38,8 +39,8 @@ def test_any_broker_shows_every_partition_and_one_reports_the_lag(cluster, topic
     for broker_id, port in cluster.ports.items():
         assert port.scrape()("group_lag", group=topic) == (21 if broker_id == coordinator else None)
         assert [row["lag"] for row in port.api("group", name=topic)["rows"]] == [7, 7, 7]
-        pages = [port.api("records", topic=topic, partition=index) for index in range(3)]
-        assert [page["records"][-1]["value"]["text"] for page in pages] == ["0", "1", "2"]
+        texts = [record["value"]["text"] for record in found(port, topic=topic)]
+        assert sorted(texts) == [*"0" * 10, *"1" * 10, *"2" * 10]
         [row] = port.api("topics", search=topic)["topics"]
         assert (row["written"], row["size_bytes"]) == (30, 3 * len(batch(*[b"0"] * 10)))
         assert port.api("cluster")["controller"] == cluster.controller_id()
@@ -73,6 +74,26 @@ def test_a_broker_that_leaves_and_returns_shows_in_the_figures(cluster, topic):
     eventually(lambda: not port.api("topics", show="troubled")["total"])
     eventually(lambda: port.scrape()("group_lag", group=topic) == 21)
     assert port.scrape()("isr_expands_total") > expands
+
+
+def test_a_search_follows_a_new_leader_and_names_a_partition_without_one(cluster, topic):
+    leaver = min({2, 3} - {cluster.controller_id()})
+    port = cluster.ports[1]
+    create_topic(cluster[1].address, topic, assignment=[[leaver, 1], [leaver, 5 - leaver]])
+    create_topic(cluster[1].address, lone := f"{topic}-lone", assignment=[[1], [leaver]])
+    with Wire(cluster[leaver].address) as wire:
+        for name, index in (topic, 0), (topic, 1), (lone, 1):
+            append(wire, name, batch(*[b"x"] * 10), index)
+    begun = {name: step(port, topic=name, most=3) for name in (topic, lone)}
+    cluster[leaver].stop()
+    records = begun[topic]["records"] + found(port, begun[topic]["position"], topic=topic)
+    assert sorted(offsets(records)) == sorted([*range(10)] * 2)
+    eventually(lambda: port.scrape()("brokers") == 2)
+    last = steps(port, begun[lone]["position"], topic=lone)[-1]
+    assert last["unavailable"] == "Partition 1 cannot be read. There is no leader."
+    cluster.start()
+    rest = eventually(lambda: found(port, last["position"], topic=lone))
+    assert offsets(begun[lone]["records"] + rest) == list(range(9, -1, -1))
 
 
 def test_health_tells_of_a_lost_zookeeper_and_of_a_start_that_waits(cluster, zookeeper):
