@@ -38,6 +38,9 @@ class Region(Protocol):
     async def load(self, start: int, length: int) -> bytes:
         """Return up to `length` of its bytes from `start` on, read on a thread."""
 
+    def read_cached(self) -> bytearray | None:
+        """Return all of its bytes at once, or None if they are not in the page cache."""
+
 
 class File(Protocol):
     """An open file. It need not hold a descriptor between two uses.

@@ -23,7 +23,8 @@ from protocol.messages.fetch import FetchPartition, FetchPartitionData
 from protocol.names import TopicPartition
 from protocol.records.batch import MAGIC, PREFIX_BYTES
 
-WINDOW_BYTES = 2 << 20
+# This much comes in one fetch, and few enough buffers are in use for the allocator to keep them.
+WINDOW_BYTES = 900 << 10
 
 _GROWTH = 8
 _FIRST_SPAN = 64  # at most
@@ -137,9 +138,9 @@ class PartitionSearch:
         else:
             end = min(end, start + span)
         fetched, offset, size_bytes = list[FetchedBatches](), start, 0
-        while offset < end and size_bytes < 2 * WINDOW_BYTES:
+        while offset < end and size_bytes < 4 * WINDOW_BYTES:
             expected_bytes = (end - offset) * offset_bytes * 9 // 8
-            max_bytes = min(max(expected_bytes, size_bytes // 8) + 4096, WINDOW_BYTES)
+            max_bytes = min(max(expected_bytes, size_bytes // 8) + 4096, WINDOW_BYTES * 9 // 8)
             data, aborted = await self._fetch(offset, max_bytes)
             if not data:
                 self._notes.append(
@@ -149,7 +150,9 @@ class PartitionSearch:
             walk = _whole_batches(data, offset, end)
             first, offset, length = await finish_steps(self._logs.host.clock, walk)
             if length:
-                fetched.append(FetchedBatches(data[:length], aborted))
+                fetched.append(
+                    FetchedBatches(data[:length] if length < len(data) else data, aborted)
+                )
                 start, size_bytes = min(start, first), size_bytes + length
         return _Window(fetched, start, offset, size_bytes)
 
@@ -165,7 +168,7 @@ class PartitionSearch:
         if isinstance(records := result.records or memoryview(b""), memoryview):
             return FetchedBatches(bytes(records), aborted)
         region = cast(Region, records)  # a broker's own records, still in their file
-        return FetchedBatches(await region.load(0, len(region)), aborted)
+        return FetchedBatches(region.read_cached() or await region.load(0, len(region)), aborted)
 
     async def _ask_leader(self, offset: int, max_bytes: int) -> FetchPartitionData:
         logs, (topic, index) = self._logs, self.name
@@ -195,7 +198,7 @@ class PartitionSearch:
         self._unread = old._replace(start=start, end=end)
 
 
-def _whole_batches(data: bytes, offset: int, end: int) -> Steps[tuple[int, int, int]]:
+def _whole_batches(data: bytes | bytearray, offset: int, end: int) -> Steps[tuple[int, int, int]]:
     """Walk the batches that were fetched at `offset` and begin before `end`.
 
     Return the first one's base offset, the offset up to which they cover the log, and their length.

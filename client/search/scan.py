@@ -8,7 +8,7 @@ which offset it has reached, so the next one neither misses a record nor repeats
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from client.consumer.batches import BatchIterator
@@ -36,7 +36,7 @@ _SCHEMA_HEADERS = {RecordSide.KEY: b"__key_schema_id", RecordSide.VALUE: b"__val
 class FetchedBatches(NamedTuple):
     """The whole batches of one fetch, and the aborted transactions among them."""
 
-    data: bytes
+    data: bytes | bytearray
     aborted: Sequence[tuple[int, int]] = ()  # each a producer id and a first offset
 
 
@@ -146,7 +146,7 @@ class _Scan:
     def _candidates(self, header: Header, body: bytes) -> Iterator[BatchRecord]:
         """Yield those of a batch's records that are within the offsets and may match."""
         matcher, offsets = self._matcher, self._order.offsets
-        has_schema = cache(partial(self._has_schema, body))
+        has_schema = partial(self._has_schema, body, {})
         if not matcher.may_match(body, has_schema):
             return
         bounds = _record_bounds(body)
@@ -161,9 +161,11 @@ class _Scan:
                 self._work += _RECORD_WORK + 10 * (end - start)
                 yield decode_record(header, body, start)
 
-    def _has_schema(self, body: bytes, sides: RecordSide) -> bool:
-        self._work += 3 * len(body)
-        return _may_name_schema(body, sides)
+    def _has_schema(self, body: bytes, known: dict[RecordSide, bool], sides: RecordSide) -> bool:
+        if sides not in known:
+            self._work += 3 * len(body)
+            known[sides] = _may_name_schema(body, sides)
+        return known[sides]
 
     def _decode(self, decode: Decode, record: BatchRecord, is_key: bool) -> str | None:
         if (text := decode(record, is_key)) is not None:

@@ -18,6 +18,8 @@ _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from host.real.helpers.worker import main; main(int(sys.argv[1]))"
 )
+# A search sends megabytes with each job. With the usual 200 KB, the two processes take many turns.
+_SEND_BUFFER_BYTES = 2 << 20
 
 
 class HelperProcess:
@@ -40,6 +42,7 @@ class HelperProcess:
         except OSError as error:
             raise HelperDiedError(f"Cannot start a helper process: {error}") from None
         self._socket.setblocking(False)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
 
     def is_alive(self) -> bool:
         return self._child.poll() is None
