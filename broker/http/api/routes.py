@@ -37,13 +37,13 @@ VIEWS: dict[str, Route] = {
     "/api/topic": topics.topic,
     "/api/partitions": topics.partitions,
     "/api/topic-groups": groups.topic_groups,
-    "/api/records": records.records,
+    **records.VIEWS,
     "/api/groups": groups.groups,
     "/api/group": groups.group,
 }
 
 # The views that read records or schemas. They queue apart, so as not to hold up other pages.
-SLOW_VIEWS = {"/api/schemas", "/api/subject", "/api/schema", "/api/records"}
+SLOW_VIEWS = {"/api/schemas", "/api/subject", "/api/schema", *records.VIEWS}
 
 # Served by POST with a JSON object, and only with `http.write.enable=true`.
 ACTIONS: dict[str, Route] = {**actions.ACTIONS}

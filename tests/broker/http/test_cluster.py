@@ -42,7 +42,7 @@ def test_any_broker_shows_every_partition_and_one_reports_the_lag(cluster, topic
         texts = [record["value"]["text"] for record in found(port, topic=topic)]
         assert sorted(texts) == [*"0" * 10, *"1" * 10, *"2" * 10]
         [row] = port.api("topics", search=topic)["topics"]
-        assert (row["written"], row["size_bytes"]) == (30, 3 * len(batch(*[b"0"] * 10)))
+        assert (row["end"], row["size_bytes"]) == (30, 3 * len(batch(*[b"0"] * 10)))
         assert port.api("cluster")["controller"] == cluster.controller_id()
         assert port.scrape()("sent_bytes_total", api="Fetch", source="client") == 0
     assert total(cluster, "controller") == 1
