@@ -3,11 +3,13 @@
 import pytest
 
 from controller.metadata.acls import Operation, PatternType, Resource
-from tests.harness.acl.stage import Acl, grant, revoke
+from tests.harness.acl.stage import LOCKED, Acl, grant, held, revoke
 from tests.harness.http.actions import about, done, previewed, record_form, refusal
 from tests.harness.http.console import fill
 from tests.harness.http.login import locked, logged_in
-from tests.harness.http.support import batch, commit
+from tests.harness.http.support import Port, batch, commit
+from tests.harness.servers.cluster import Cluster
+from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
 
 
@@ -89,3 +91,33 @@ def test_a_reset_takes_read_on_the_group_and_its_topics_and_hides_the_others(por
     done(port.ann, "offsets/reset", previewed(port.ann, "g"))
     left = {t["topic"]: t["partitions"][0]["old"] for t in previewed(port.root, "g")["topics"]}
     assert left == {topic: 0, secret: 1}
+
+
+@pytest.mark.soak
+def test_what_another_broker_must_do_takes_the_rights_of_both(zookeeper, tmp_path):
+    """The brokers are User:ANONYMOUS. They may do anything but where an ACL exists."""
+    given = {"http.write.enable": True, "http.password": "own", "http.username": "ann"}
+    given |= {"authorizer.class.name": LOCKED["authorizer.class.name"]}
+    cluster = Cluster(tmp_path, zookeeper, given | {"allow.everyone.if.no.acl.found": True}, 2)
+    ports = {broker_id: Port(broker) for broker_id, broker in cluster.brokers.items()}
+    with cluster:
+        port = ports[3 - cluster.controller_id()]
+        ann = logged_in(port, "ann", "own")
+        for name in "theirs", "hers", "both":
+            done(ann, "topic/create", {"topic": name})
+        with Wire(port.broker.address) as wire:
+            grant(
+                wire,
+                Acl(Operation.ALL, Resource.TOPIC, "theirs", principal="User:ANONYMOUS"),
+                Acl(Operation.DESCRIBE, Resource.TOPIC, "theirs"),
+                Acl(Operation.ALL, Resource.TOPIC, "hers"),
+            )
+        with Wire(cluster[cluster.controller_id()].address) as wire:
+            eventually(lambda: len(held(wire)) == 3)
+
+        def delete(name):
+            return refusal(ann, "topic/delete", about(ann, name, confirm=name))
+
+        assert delete("theirs")[0] == 403
+        assert "the brokers' own user lacks the permission" in delete("hers")[1]
+        assert delete("both")[0] == 200
