@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from broker.http.api.request import ConsoleRequest
 from broker.http.records import jobs
 from broker.http.records.jobs import ShownScan
-from broker.http.records.schemas import SchemaSource, SchemaUse
+from broker.http.records.schemas import FetchedSchema, SchemaUse
 from broker.http.schemas.access import ViewedRegistry, has_registry
 from client.search.scan import ScanOrder, ScanResult
 from host.http import HttpError
@@ -20,7 +20,7 @@ class HelperScanner:
         self.part: bytearray | None = None  # what `read_part` has read
         self._helpers = request.host.helpers
         self._registry = registry
-        self._known: dict[SchemaUse, SchemaSource | str] | None = (
+        self._known: dict[SchemaUse, FetchedSchema | str] | None = (
             {} if has_registry(request) else None
         )
         self._outage = ""
@@ -57,7 +57,7 @@ class HelperScanner:
                 if use not in self._known:
                     self._known[use] = self._outage or await self._source(topic, use)
 
-    async def _source(self, topic: str, use: SchemaUse) -> SchemaSource | str:
+    async def _source(self, topic: str, use: SchemaUse) -> FetchedSchema | str:
         subject = f"{topic}-{'key' if use[1] else 'value'}"
         try:
             schema = await self._registry.schema(use[0], subject)
@@ -66,4 +66,4 @@ class HelperScanner:
             if error.status >= 500:  # each further schema would take as long to fail
                 self._outage = str(error)
             return str(error)
-        return SchemaSource(schema.schema_type, schema.text, tuple(texts.items()))
+        return FetchedSchema(schema.schema_type, schema.text, tuple(texts.items()))

@@ -18,14 +18,14 @@ MAX_SCHEMAS = 200  # of keys, and again of values, for one request
 _TOO_MANY = f"The records here name over {MAX_SCHEMAS} schemas."
 
 
-class SchemaSource(NamedTuple):
+class FetchedSchema(NamedTuple):
     schema_type: SchemaType
     text: str
     dependencies: tuple[tuple[str, str], ...]
 
 
 SchemaUse: TypeAlias = tuple[SchemaKey, bool]  # and whether it is a key that names the schema
-KnownSchemas: TypeAlias = Mapping[SchemaUse, SchemaSource | str]  # or why there is none
+KnownSchemas: TypeAlias = Mapping[SchemaUse, FetchedSchema | str]  # or why there is none
 
 
 class DecodedField(NamedTuple):
@@ -77,7 +77,7 @@ class FieldDecoder:
 
 
 @lru_cache(MAX_SCHEMAS)
-def _compile(source: SchemaSource) -> RecordCodec | str:
+def _compile(source: FetchedSchema) -> RecordCodec | str:
     """A helper keeps these from job to job. They go by their text, so no user gains by that."""
     dependencies = dict(source.dependencies)
     try:
