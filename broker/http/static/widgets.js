@@ -125,7 +125,8 @@ export function table(columns, rows, { sort, parameter = "sort", stacked } = {})
     const cells = kinds.map(({ title, classes }, at) =>
       el(["td", ...classes].join("."), { "data-title": stacked && title }, row[at]),
     );
-    return el("tr", { "data-key": cells[0].textContent }, cells);
+    const own = cells[0].querySelector("a, bdi, b") ?? cells[0]; // without remarks, which change
+    return el("tr", { "data-key": own.textContent }, cells);
   };
   const titles = kinds.map((column) => columnTitle(column, sort, parameter));
   const parts = [el("thead", el("tr", titles)), el("tbody", rows.map(line))];

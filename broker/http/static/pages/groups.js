@@ -34,9 +34,10 @@ export const marks = ({ never_committed: never, expired, held, past_end: past })
 /** `order` is as for `table`. Without it the columns do not sort. */
 export function groupTable(groups, order) {
   const lag = lagScale(groups);
-  const topics = ({ topics: some, topic_count: all }) =>
-    (some.join(", ") || UNKNOWN) +
-    (all > some.length ? ` and ${count(all - some.length)} more` : "");
+  const topics = ({ topics: some, topic_count: all }) => [
+    some.length ? some.map((topic, index) => [index > 0 && ", ", name(topic)]) : UNKNOWN,
+    all > some.length && ` and ${count(all - some.length)} more`,
+  ];
   const columns = [
     "Group.name:id",
     "State:state",

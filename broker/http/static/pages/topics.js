@@ -142,7 +142,7 @@ function scope({ topic, broker, role }) {
 }
 
 export const partitions = {
-  tab: 1,
+  tab: 0,
   title: () => "Partitions",
   head: (parameters) =>
     heading(

@@ -9,11 +9,14 @@ from tests.harness.http.browser import watched_page
 from tests.harness.http.console import PHONE, button, fill, link, overflows, refresh
 from tests.harness.http.support import batch, commit, operated
 from tests.harness.requests import create_topic
+from tests.harness.transactions.session import Session
+from tests.harness.wire import Wire
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    port = operated(tmp_path_factory.mktemp("broker"), {"http.write.enable": True})
+    given = {"http.write.enable": True, "transaction.state.log.num.partitions": 1}
+    port = operated(tmp_path_factory.mktemp("broker"), given)
     with port.broker:
         for number in range(104):
             create_topic(port.broker.address, f"many-{number:03}")
@@ -70,6 +73,35 @@ def test_the_focus_stays_on_its_row_when_another_appears_above(page, site):
     refresh(page)
     expect(names(page)).to_have_text(["late-a", "late-b"])
     expect(link(page, "late-b")).to_be_focused()
+
+
+def test_the_focus_stays_on_a_row_whose_remark_changes(page, site, topic):
+    fill(site, topic)
+    with Wire(site.broker.address) as wire:
+        session = Session(wire, topic).start()
+        session.write()
+        page.goto(f"{site.url}#/topic?name={topic}")
+        expect(names(page)).to_contain_text(session.id)
+        link(page, "Partition 0").focus()
+        session.finish(commit=True)
+    refresh(page)
+    expect(names(page)).to_have_text("Partition 0")
+    expect(link(page, "Partition 0")).to_be_focused()
+
+
+def test_back_returns_to_the_record_that_was_open(page, site, topic):
+    fill(site, topic, batch(*[b"value %d" % number for number in range(40)]))
+    page.goto(f"{site.url}#/records?topic={topic}")
+    summary = page.locator("summary", has_text=re.compile("value 3$"))
+    summary.press("Enter")
+    top = page.evaluate("scrollY")
+    assert top > 500
+    page.evaluate("location.hash = '#/quotas'")
+    expect(page.locator(".empty h3")).to_have_text("No quotas")
+    page.go_back()
+    expect(summary).to_be_focused()
+    expect(page.locator("details[open] summary")).to_be_focused()
+    assert page.evaluate("scrollY") == top
 
 
 def test_the_focus_returns_from_a_dialog(page, site):
