@@ -77,10 +77,10 @@ export function searchForm(parameters) {
     { onsubmit },
     el("input", { type: "hidden", name: "topic", value: parameters.topic }),
     row(
-      input("Key", "key", "Whole key, or 0x00ff"),
-      input("Text", "text", "Anywhere in a record"),
+      input("Key", "key", "Text, or 0x00ff"),
+      input("Text", "text", "In any part"),
       input("JSON field", "field", "customer.id=42"),
-      input("Header", "header", "name, or name=value"),
+      input("Header", "header", "name=value"),
     ),
     row(
       input("Partition", "partition", "All", numeric),

@@ -15,7 +15,7 @@ function holder({ partition, first, last, transactional_id: id, producer_id: pro
   const offsets = first === last ? `offset ${count(first)}` : `offsets ${count(first)} to ${count(last)}`;
   return notice(
     "warn",
-    who ? ["The ", link("transactions", {}, "open transaction"), who] : "An open transaction",
+    who ? ["The ", link("transactions", { search: id }, "open transaction"), who] : "An open transaction",
     age_ms != null && `, begun ${duration(age_ms)} ago,`,
     ` holds back ${offsets} of partition ${partition}.`,
   );

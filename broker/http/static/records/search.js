@@ -100,11 +100,19 @@ export async function search({ parameters, memory, signal, draw }) {
       const answer = await post(view, { position: state.position }).catch((error) => error);
       if (mine !== turn || signal.aborted) return;
       if (!(answer instanceof Error)) take(state, answer);
-      else if (state.position || isPassing(answer)) state.failure = answer.message;
+      else if (mine > 1 || state.position || isPassing(answer)) state.failure = answer.message;
       else throw answer;
       show();
     }
   }
 
+  // An action, such as writing a record, has changed the topic.
+  function restart() {
+    for (const name in state) delete state[name];
+    Object.assign(state, begun());
+    run();
+  }
+
+  addEventListener("refresh", restart, { signal });
   await run();
 }

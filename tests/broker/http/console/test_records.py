@@ -97,6 +97,9 @@ def test_each_filter_finds_its_records_and_can_be_linked(page, port, topic):
     page.reload()
     expect(values(page)).to_have_text([value(12)])
     expect(page.get_by_label("JSON field")).to_have_value("order.id=12")
+    write(port, topic, batch(value(12).encode()))
+    page.evaluate("dispatchEvent(new Event('refresh'))")  # as after an action
+    expect(values(page)).to_have_count(2)
     search(page, JSON_field="order")
     expect(page.locator(".empty")).to_contain_text("Give a JSON field as PATH=VALUE")
 
