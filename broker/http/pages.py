@@ -12,6 +12,7 @@ from broker.http.access.login import ConsoleLogin
 from broker.http.access.policy import ConsolePolicy
 from broker.http.access.sites import SiteGuard
 from broker.http.access.viewer import Viewer
+from broker.http.api.body import read_body
 from broker.http.api.query import Query
 from broker.http.api.request import ConsoleRequest
 from broker.http.api.routes import ACTIONS, SLOW_VIEWS, VIEWS, Route
@@ -21,7 +22,7 @@ from broker.http.sampler import Sampler
 from broker.http.served import ServedBroker
 from broker.http.survey import ClusterSurvey
 from broker.security.acl.authorizer import Operation, Resource
-from common.rest import JSON, json_object, route
+from common.rest import JSON, route
 from host.http import HttpError, HttpRequest, HttpResponse
 from host.network import Address
 
@@ -118,7 +119,7 @@ class Pages:
 
     async def _call(self, function: Route, request: HttpRequest, viewer: Viewer) -> HttpResponse:
         wiring, server, _, health = self._serving()
-        body = json_object(request.body) if request.method == "POST" else {}
+        body = read_body(request.body) if request.method == "POST" else {}
         metadata, host = wiring.metadata, wiring.host
         survey = ClusterSurvey(wiring.peers, metadata, host.clock)
         query = Query(request.query)

@@ -67,4 +67,6 @@ def test_a_body_that_is_too_large_or_too_deep_is_refused(root):
     kind = {"Content-Type": "application/json"}
     assert root.get("/api/status", "POST", kind | {"Content-Length": str(4 << 20)}).status == 413
     assert root.get("/api/status", "POST", kind, "[" * 100_000).status == 400
+    assert root.post("status", {"a": "\\", "many": [[]] * 100_000}).status == 413
+    assert root.post("status", {"text": '"[],' * 300_000}).status == 200
     assert root.post("login", {"token": "x" * 40_000}).status == 413
