@@ -33,8 +33,10 @@ def test_it_says_why_it_has_nothing_to_show(page, tmp_path):
             page.goto(f"{port.url}#/{path}")
             expect(page.locator(".empty")).to_contain_text(text)
         broker.stop()
+        refresh(page)
         expect(page.locator(".notice")).to_contain_text("These are the last figures.")
         broker.start()
+        refresh(page)
         expect(page.locator(".notice")).to_have_count(0)
 
 
