@@ -42,6 +42,16 @@ class Region(Protocol):
         """Return all of its bytes at once, or None if they are not in the page cache."""
 
 
+class PreparedSync(Protocol):
+    """The sync of one file, to be done on a thread."""
+
+    def start_writing(self) -> None:
+        """Have the system begin to write the file. It promises nothing, and may do nothing."""
+
+    def make_durable(self) -> None:
+        """Make durable what was written before the sync was prepared."""
+
+
 class File(Protocol):
     """An open file. It need not hold a descriptor between two uses.
 
@@ -74,6 +84,9 @@ class File(Protocol):
 
     async def sync(self) -> None:
         """Make what was written before this call durable. It runs on a thread."""
+
+    def prepare_sync(self) -> PreparedSync:
+        """Like `sync`, for a caller that takes several files to a thread in one trip."""
 
     def check_name(self, size: int) -> None:
         """Raise FileNotFoundError unless its path still leads to it, with `size` bytes or more.

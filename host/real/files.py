@@ -13,7 +13,7 @@ from collections import OrderedDict
 from contextlib import suppress
 
 from host import Blocking
-from host.disk import Buffer, ColdReadError
+from host.disk import Buffer, ColdReadError, PreparedSync
 from host.real import system
 
 _SENDFILE_STEP_BYTES = 4 << 20
@@ -42,6 +42,12 @@ class _Descriptor:
         written = os.pwrite(self.number, data, position)
         while written < len(data):
             written += os.pwrite(self.number, memoryview(data)[written:], position + written)
+
+    def start_writing(self) -> None:
+        system.start_writing(self.number)
+
+    def make_durable(self) -> None:
+        system.sync(self.number)
 
 
 class DescriptorCache:
@@ -128,8 +134,10 @@ class RealFile:
         os.ftruncate(self.borrow().number, size)
 
     async def sync(self) -> None:
-        descriptor = self.borrow()
-        await self.blocking(lambda: system.sync(descriptor.number))
+        await self.blocking(self.borrow().make_durable)
+
+    def prepare_sync(self) -> PreparedSync:
+        return self.borrow()
 
     def check_name(self, size: int) -> None:
         named, descriptor = os.stat(self.path), self.descriptor

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 from weakref import WeakSet
 
 from controller.store import StoreSession, ZnodeStore
@@ -115,6 +115,15 @@ class _Revocable:
 class _RevocableFile(_Revocable):
     async def sync(self) -> None:
         self._incarnation.check()
+
+    def prepare_sync(self) -> Self:
+        self._incarnation.check()
+        return self
+
+    def make_durable(self) -> None:
+        """As with `_UnsyncedDisk`, nothing is waited for."""
+
+    start_writing = make_durable
 
     def close(self) -> None:
         self._real.close()

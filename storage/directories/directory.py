@@ -31,6 +31,7 @@ from storage.log.truncation import Truncation, run_truncations
 from storage.partition_files import record_damage
 from storage.recovery.loader import Checkpointed, LoadedLog, create_log
 from storage.recovery.loading import DirectoryLoad
+from storage.shared_flushes import SharedFlushes
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +77,7 @@ class LogDirectory:
         self.folders: list[PartitionFolder] = []
         self.other_names: set[str] = set()  # of all else that it held at the start
         self.flush_slots = asyncio.Semaphore(_FLUSHES_AT_ONCE)
+        self.shared_flushes = SharedFlushes(host)
         # How many partitions' folders it has created, and for how many of them it has been synced
         # since. One fsync can so serve many new logs. The -1 asks for one after each start too.
         self.folders_created, self.folders_synced = 0, -1

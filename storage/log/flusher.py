@@ -2,13 +2,13 @@
 
 A round syncs what was appended before it began. It also syncs whatever recovery needs to find and
 trust that: finished segments' indexes, producer snapshots, leader epochs, and the names of new
-files. In the steady state that is one fsync. Then it moves the log's recovery point.
+files. Then it moves the log's recovery point. In the steady state that takes one fsync, and the log
+joins a round that it shares with others (storage/shared_flushes.py).
 
 Kafka does this in UnifiedLog.flush, for the same two settings, flush.messages and flush.ms.
 """
 
 import asyncio
-import errno
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -16,10 +16,12 @@ from itertools import chain
 
 from common.backoff import Backoff
 from common.settings import MAX_LONG
+from host.disk import PreparedSync
 from host.tasks import Timer
 from host.time_slice import Steps, TimeSlice, in_slices
 from storage import files
 from storage.config import LogConfig
+from storage.flush_scheduler import FlushScheduler
 from storage.log import leader_epochs
 from storage.log.local_log import LocalLog
 from storage.partition_files import render_start_offset
@@ -27,6 +29,9 @@ from storage.producer_state.entries import ProducerSnapshot
 from storage.recovery import txn_indexes
 from storage.recovery.loader import LoadedLog
 from storage.segment.segment import LogSegment
+
+# A log with more than this to sync has a round of its own, so that it keeps no others waiting.
+_MAX_SHARED_BYTES = 256 << 10
 
 
 class LogChangedError(Exception):
@@ -63,14 +68,15 @@ class LogFlusher:
         self._is_new = loaded.is_new  # whether the folder's name and topic id may not be durable
         self._names_changed = loaded.names_changed  # whether the folder needs an fsync
         self._timer: Timer | None = None
-        self._waiting: list[Callable[[], None]] | None = None  # None unless a round is requested
-        self._task: asyncio.Task[None] | None = None
+        self._scheduler: FlushScheduler | None = None  # while a round is running or requested
+        self._when_idle: dict[Callable[[], None], None] = {}  # is called when that ends
+        self._synced_bytes = 0  # the active segment's size when the latest round began
         self._is_stopping = False  # once true, only the last round may still run
 
     @property
     def is_settled(self) -> bool:
         """Whether no round is under way, and none is needed for more than the newest records."""
-        return not (self._task or self.unsynced or self._producer_state.unwritten)
+        return not (self._scheduler or self.unsynced or self._producer_state.unwritten)
 
     @property
     def owes_start_offset(self) -> bool:
@@ -155,37 +161,44 @@ class LogFlusher:
 
     def request(self, then: Callable[[], None] | None = None) -> None:
         """Have a round begin after this call, and call back at its end unless it fails."""
-        if self._waiting is None:
-            self._waiting = []
-        if then:
-            self._waiting.append(then)
-        if self._task is None and not self._is_stopping:
-            self._task = self._host.tasks.spawn(self._run())
+        if self._scheduler:
+            self._scheduler.request(then)
+        elif not self._is_stopping:
+            self._scheduler = scheduler = FlushScheduler(self._local, self, self._become_idle)
+            scheduler.request(then)
+            scheduler.go_on()
+
+    def _become_idle(self) -> None:
+        self._scheduler = None
+        for wake in self._when_idle:
+            wake()
 
     async def complete(self) -> None:
         """Wait for a round that begins after this call, or for the log to close."""
-        done = asyncio.get_running_loop().create_future()
+        if self._is_stopping:
+            raise self._local.closed_error()
+        done = asyncio.Event()
+        self.request(done.set)
+        await self._wait(done)
 
-        def finish(_: object = None) -> None:
-            if not done.done():
-                done.set_result(None)
-
-        self.request(finish)
-        if not (task := self._task):
-            raise self._local.closed_error()  # the broker is stopping
-        task.add_done_callback(finish)
+    async def _wait(self, event: asyncio.Event) -> None:
+        """Wait for an event, but no longer than rounds are running."""
+        self._when_idle[event.set] = None
         try:
-            await done
+            if self._scheduler:
+                await event.wait()
         finally:
-            task.remove_done_callback(finish)
+            del self._when_idle[event.set]
 
     async def begin_last_round(self, time_slice: TimeSlice) -> FlushRound | None:
         """At a clean stop, write what lets the next start trust the log without reading it.
 
         The caller runs the rest of the round, if one is needed. Appends must have ended.
         """
-        while self._task or self._local.changes.pending:
-            await (asyncio.wait([self._task]) if self._task else self._local.changes.finished())
+        while self._scheduler or self._local.changes.pending:
+            await (
+                self._wait(asyncio.Event()) if self._scheduler else self._local.changes.finished()
+            )
         self._local.check_open()
         self._is_stopping = True
         end_offset, epochs = self._offsets.log_end_offset, self._epochs
@@ -201,30 +214,24 @@ class LogFlusher:
 
     # The rounds
 
-    async def _run(self) -> None:
-        local, backoff = self._local, Backoff()
-        try:
-            while self._waiting is not None and not local.closed:
-                await local.changes.until(lambda: not local.changes.holds_flushes)
-                async with local.directory.flush_slots:
-                    waiting, self._waiting = self._waiting, None
-                    may_begin = not (local.closed or local.changes.holds_flushes)
-                    flushed = may_begin and await self._try_round(backoff)
-                if flushed:
-                    for then in waiting:
-                        self._host.tasks.soon(then)
-                else:
-                    self._waiting = waiting + (self._waiting or [])
-        except Exception:
-            # Nobody knows what is durable now, and those who wait must not assume that all is.
-            local.fail(OSError(errno.EIO, "an internal error has interrupted a flush"), fatal=True)
-            raise
-        finally:
-            self._task = None
-            if local.closed:
-                self._waiting = None  # they refer to the log, which could then never be freed
+    def may_share(self) -> bool:
+        """Whether a round would only have to sync a few new records in the active segment."""
+        if self._is_new or self._names_changed or self.unsynced or self._producer_state.unwritten:
+            return False
+        return (
+            0 < self._segments[-1].size_bytes - self._synced_bytes <= _MAX_SHARED_BYTES
+            and not (self._local.closed or self._local.changes.pending)
+            and self._epochs.is_saved
+            and not self.owes_start_offset
+        )
 
-    async def _try_round(self, backoff: Backoff) -> bool:
+    def prepare_shared_round(self) -> tuple[PreparedSync, int]:
+        """Return the one fsync that is needed, and the offset up to which it covers the log."""
+        active = self._segments[-1]
+        self._synced_bytes = active.size_bytes
+        return active.file.prepare_sync(), self._offsets.log_end_offset
+
+    async def try_round(self, backoff: Backoff) -> bool:
         """Run one round. Returns False if it has to be repeated, or the log has closed."""
         names_changed, self._names_changed = self._names_changed, False
         try:
@@ -245,6 +252,7 @@ class LogFlusher:
         """Sync the data, then rename the small files that describe it, then sync the names."""
         disk, time_slice = self._host.disk, TimeSlice(self._host.clock)
         active, is_new = self._segments[-1], self._is_new
+        self._synced_bytes = active.size_bytes
         flush = await self._begin_round(names_changed, time_slice)
         if flush.paths == [active.file.path]:
             await active.file.sync()  # the steady state, which need not open the file again
@@ -317,12 +325,16 @@ class LogFlusher:
     def end_round(self, flush: FlushRound) -> None:
         """Move the recovery point, once the names in the folder are durable too."""
         self._check_version(flush.version)
-        self._segments[-1].check_name()
-        self._offsets.mark_flushed(flush.end_offset)
-        self.plan()
+        self.mark_flushed(flush.end_offset)
         if flush.snapshots:
             high_watermark = self._offsets.high_watermark
             self._producer_state.drop_outdated_snapshots(self._segments, high_watermark)
+
+    def mark_flushed(self, end_offset: int) -> None:
+        """Move the recovery point. Raises OSError if someone has deleted the active segment."""
+        self._segments[-1].check_name()
+        self._offsets.mark_flushed(end_offset)
+        self.plan()
 
     async def _pause_if_over(self, flush: FlushRound, time_slice: TimeSlice) -> None:
         if time_slice.is_over():

@@ -25,6 +25,7 @@ from storage.log.changes import LogChanges
 from storage.segment.index import TIME_ENTRY
 from storage.segment.segment import MAX_RELATIVE_OFFSET, LogSegment
 from storage.segment.segments import LogSegments
+from storage.shared_flushes import SharedFlushes
 
 # How often appends check the active segment's name. Doing so before every append would add about
 # a tenth to the cost of a small request.
@@ -42,6 +43,7 @@ class ParentDirectory(Protocol):
 
     path: str
     flush_slots: asyncio.Semaphore
+    shared_flushes: SharedFlushes
     folders_created: int
     folders_synced: int
 

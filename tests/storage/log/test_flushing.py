@@ -5,7 +5,16 @@ import asyncio
 import pytest
 
 from protocol.names import TopicPartition
-from tests.harness.storage.rig import TOPIC_ID, Rig, contents, fill, filled, flush, on_a_loop
+from tests.harness.storage.rig import (
+    TOPIC_ID,
+    Rig,
+    append,
+    contents,
+    fill,
+    filled,
+    flush,
+    on_a_loop,
+)
 
 
 @on_a_loop
@@ -112,3 +121,76 @@ async def test_a_failed_fsync_acknowledges_nothing_and_takes_the_log_offline():
         [log.partition],
         False,
     )
+
+
+async def flushed_logs(rig, count):
+    """Logs in their steady state, each with one more record that waits for an fsync."""
+    await rig.start()
+    logs = [rig.logs.create(TopicPartition("many", n), TOPIC_ID, rig.config) for n in range(count)]
+    for log in logs:
+        fill(log, 1)
+        await flush(log)
+    await rig.settle()
+    for log in logs:
+        fill(log, 1)
+    return logs
+
+
+@on_a_loop
+async def test_many_logs_share_their_trips_to_a_thread_and_all_survive_a_power_loss():
+    rig, trips, flushed = Rig(), [], []
+    logs, blocking = await flushed_logs(rig, 100), rig.host.blocking
+    rig.host.blocking = lambda work: trips.append(work) or blocking(work)
+    syncs = rig.drive.syncs
+    for log in logs:
+        log.flush(lambda log=log: flushed.append(log.offsets.recovery_point))
+    await rig.settle()
+    assert (flushed, rig.drive.syncs - syncs) == ([2] * 100, 100)
+    assert len(trips) <= 8
+    await rig.restart("lose_power")
+    assert [rig.logs.get(log.partition).offsets.log_end_offset for log in logs] == [2] * 100
+
+
+@on_a_loop
+async def test_a_shared_round_does_not_count_what_is_appended_while_it_runs():
+    rig, flushed = Rig(), []
+    [log] = await flushed_logs(rig, 1)
+    log.flush(lambda: flushed.append(log.offsets.recovery_point))
+    await asyncio.sleep(0)
+    fill(log, 1)
+    await rig.settle()
+    assert (flushed, log.offsets.log_end_offset) == ([2], 3)
+
+
+@on_a_loop
+async def test_a_log_whose_fsync_fails_in_a_shared_round_acknowledges_nothing():
+    rig, flushed = Rig(), []
+    logs = await flushed_logs(rig, 10)
+    for log in logs:
+        log.flush(lambda log=log: flushed.append(log.partition.partition))
+    await asyncio.sleep(0)
+    rig.drive.fail("/a/many-5")
+    await asyncio.gather(*(log.flusher.complete() for log in logs))
+    assert 5 not in flushed
+    assert logs[5].closed
+    assert logs[5].offsets.recovery_point == 1
+
+
+@on_a_loop
+async def test_a_log_with_much_to_sync_keeps_no_other_waiting():
+    rig, flushed, slow = Rig(), [], asyncio.Event()
+    large, small = await flushed_logs(rig, 2)
+    append(large, bytes(500_000))
+    blocking = large.segments[-1].file.disk.blocking
+
+    async def held(work):
+        await slow.wait()
+        return await blocking(work)
+
+    large.segments[-1].file.disk.blocking = held
+    large.flush(lambda: flushed.append("large"))
+    await small.flusher.complete()
+    assert (flushed, small.offsets.recovery_point) == ([], 2)
+    slow.set()
+    await rig.settle()
+    assert flushed == ["large"]

@@ -338,6 +338,14 @@ class MemoryDisk:
         return Usage(1 << 40, (1 << 40) - used)
 
 
+class _PreparedSync:
+    def __init__(self, make_durable):
+        self.make_durable = make_durable
+
+    def start_writing(self):
+        """It promises nothing, so nothing becomes durable here."""
+
+
 class MemoryFile:
     """Finds its file by name at each use, as a real one does once its descriptor is evicted."""
 
@@ -412,6 +420,9 @@ class MemoryFile:
         content.modified_ms = self.disk.clock.now_ms()
 
     async def sync(self):
+        await self.disk.blocking(self.prepare_sync().make_durable)
+
+    def prepare_sync(self):
         content = self._content()
         changes = list(content.pending)
 
@@ -420,7 +431,7 @@ class MemoryFile:
             content.sync(changes)
             self.disk.drive.syncs += 1
 
-        await self.disk.blocking(sync)
+        return _PreparedSync(sync)
 
     def check_name(self, size):
         if self.disk.size(self.path) < size:

@@ -64,7 +64,7 @@ def test_small_batches_share_one_write_and_one_fsync(producer, writes, monkeypat
                 syncs.append(file.path)
                 return original(file)
 
-            wrap(monkeypatch, MemoryFile, "sync", sync)
+            wrap(monkeypatch, MemoryFile, "prepare_sync", sync)
 
         results = await produce_together(world, machine, batches, count_syncs)
         assert [result.base_offset for result in results] == list(range(1, 20))
