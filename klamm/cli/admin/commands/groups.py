@@ -17,7 +17,7 @@ from common.settings import MAX_LONG
 from klamm.cli.admin import options, output
 from klamm.cli.admin.cluster import CommandClient
 from klamm.cli.admin.failures import CommandError, missing
-from klamm.cli.admin.figures.lags import explaining_moves, lag_row, rows_of_lags
+from klamm.cli.admin.figures import explaining_moves, lag_row, rows_of_lags
 from klamm.cli.admin.output import Row
 from protocol.messages.groups.group_admin import ListedGroup
 from protocol.names import OFFSETS_TOPIC

@@ -7,7 +7,7 @@ from client.survey.transactions import holding_transactions
 from klamm.cli.admin import options, output
 from klamm.cli.admin.cluster import CommandClient, is_under_replicated, why_leaderless
 from klamm.cli.admin.failures import CommandError, ExitStatus
-from klamm.cli.admin.figures.survey import holder_cell, surveyed
+from klamm.cli.admin.figures import holder_cell, surveyed
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST
 from protocol.names import INTERNAL_TOPICS, TopicPartition, check_topic_name

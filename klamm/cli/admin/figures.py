@@ -1,19 +1,19 @@
-"""Finds groups' lags for `klamm groups`, and puts their causes into words."""
+"""Finds the figures that `klamm groups` and `klamm topics` share with the console, as rows."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from client.admin.group_descriptions import GroupDescription, MemberDescription
-from client.admin.share_groups import GROUP_RESOURCE, SHARE, ShareGroupAdmin
+from client.survey.client_survey import read_position, run_survey, topics_of
 from client.survey.group_lags import GroupLag, group_lags
-from client.survey.lag import GroupPosition, PartitionLag
-from client.survey.survey import COORDINATOR_MOVING, Offsets, Place, Survey
+from client.survey.lag import PartitionLag
+from client.survey.survey import COORDINATOR_MOVING, Place, Survey
 from client.survey.transactions import HoldingTransaction
+from klamm.cli.admin import output
 from klamm.cli.admin.cluster import CommandClient
 from klamm.cli.admin.failures import CommandError
-from klamm.cli.admin.figures.survey import holder_cell, surveyed
 from klamm.cli.admin.output import Row
-from protocol.errors import Code, KafkaError
+from protocol.errors import KafkaError
 
 
 @contextmanager
@@ -38,9 +38,8 @@ async def rows_of_lags(
     positions, topics = {}, set[str]()
     for name, group in groups.items():
         with explaining_moves(name):
-            positions[name] = position = await _position(brokers, name, group)
-        assigned = (place for member in group.members for place in member.partitions)
-        topics.update(position.topics(), (topic for topic, _ in (*position.commits, *assigned)))
+            positions[name] = await read_position(brokers, name, group, brokers.timeout_ms)
+        topics |= topics_of(positions[name])
 
     async def work(survey: Survey) -> list[Row]:
         every = group_lags(survey, dict(positions))
@@ -49,20 +48,14 @@ async def rows_of_lags(
     return await surveyed(brokers, topics, work)
 
 
-async def _position(brokers: CommandClient, name: str, group: GroupDescription) -> GroupPosition:
-    if group.protocol != SHARE:
-        committed = await brokers.admin.fetch_offsets(name)
-        commits: Offsets = {place: at.offset for place, at in committed.items()}
-        return GroupPosition(group.members, commits)
-    offsets = await ShareGroupAdmin(brokers, name, brokers.timeout_ms).offsets()
-    try:
-        described = (await brokers.admin.describe_configs([name], GROUP_RESOURCE)).get(name, ())
-    except KafkaError as error:
-        if error.code != Code.GROUP_AUTHORIZATION_FAILED:
-            raise
-        described = ()  # then it counts as a group whose consumers choose for themselves
-    settings = {each.name: each.value for each in described}
-    return GroupPosition.of_share_group(group.members, offsets, settings)
+async def surveyed(
+    brokers: CommandClient, topics: Collection[str], work: Callable[[Survey], Awaitable[list[Row]]]
+) -> list[Row]:
+    """The rows that `work` finds. If figures are missing, standard error says why."""
+    rows, notes = await run_survey(brokers, topics, brokers.timeout_ms, work)
+    if notes:
+        output.note(" ".join(["Some figures are missing.", *notes]))
+    return rows
 
 
 def lag_row(
@@ -100,3 +93,13 @@ def _joined(names: Iterable[str]) -> str | None:
     """A partition of a share group may have several readers."""
     distinct = sorted(set(names))
     return ",".join(distinct) if distinct else None
+
+
+def holder_cell(holder: HoldingTransaction | None, as_json: bool) -> object:
+    """An open transaction's fields, or a phrase that names it."""
+    if not holder or as_json:
+        return holder and holder._asdict()
+    name = "" if holder.transactional_id is None else f" {holder.transactional_id!r}"
+    producer = "" if holder.producer_id is None else f" of producer {holder.producer_id}"
+    age = "" if holder.age_ms is None else f" for {holder.age_ms // 1000} s"
+    return f"transaction{name}{producer}, open{age} from offset {holder.first_offset}"

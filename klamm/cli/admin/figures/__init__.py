@@ -1,1 +1,0 @@
-"""How the commands find the figures that they share with the console and the metrics."""
