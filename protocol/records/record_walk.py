@@ -2,27 +2,32 @@
 
 This is the only work that a broker does in Python for each record, so it gives up some looks for
 speed. `_walk` decodes varints in line, through tables that turn a negative length into one so large
-that the next read fails.
+that the next read fails. It can judge any record, and two quicker ways take the usual ones from it:
 
-Often many records in a row have the same size and the same shape. `_run` checks those together: a
-slice with the record's size as its step gives one byte of every record, a column, and comparing
-columns runs in C. Kafka's LogValidator simply iterates over the records.
+- Records whose headers have the same sizes as their predecessor's go to `walk_similar`.
+- Many records in a row with the same size and the same shape go to `_run`, which checks them
+  together. A slice with the record's size as its step gives one byte of every record, a column,
+  and comparing columns runs in C.
+
+Kafka's LogValidator simply iterates over the records.
 """
 
 from functools import cache
 from typing import NamedTuple
 
 from protocol.errors import Code, KafkaError, WireError
+from protocol.records.similar_records import MAX_OFFSETS, walk_similar
+from protocol.records.spans import HIGH_SPAN, LOW_SPAN, NULLABLE_SPAN, SPAN
 from protocol.steps import Steps
 from protocol.varint import read_signed, read_unsigned, unsigned
 
 MAX_HEADERS = 1 << 19  # in a batch, since a few KB can decompress to enough to stall the loop
 
-_FAR = 1 << 40  # beyond the end of any buffer
 _NULL = 1  # the zigzag encoding of -1
 _MAX_LENGTH_BYTES = 5  # Java refuses a longer varint, even for a small number
 _MIN_RUN = 32  # fewer records are quicker one by one
 _MAX_COLUMNS = 64
+_MIN_SIMILAR = 32  # fewer hardly pay for measuring their model
 
 # What one step takes on: records in a run, records one by one, and those records' headers.
 _RUN_IN_A_STEP = 16384
@@ -33,12 +38,6 @@ _FIRST_STEP_BYTES = 16 << 10  # so that a usual batch, with a run or two and a r
 _BYTES = bytes(range(256))
 _OFFSET_WIDTHS = ((64, 1), (8192, 2), (65536, 3))  # an offset delta below it takes so many bytes
 
-# How many bytes a field takes together with its length. For a length of one byte that is _SPAN of
-# the byte. For one of two bytes it is _LOW_SPAN of the first plus _HIGH_SPAN of the second.
-_SPAN = tuple(_FAR if byte & 1 else 1 + byte // 2 for byte in range(128))
-_NULLABLE_SPAN = (1, 1, *_SPAN[2:])
-_LOW_SPAN = tuple(_FAR if byte & 1 else 2 + byte % 128 // 2 for byte in range(256))
-_HIGH_SPAN = tuple(64 * byte for byte in range(128))
 _SECOND = tuple(128 * byte - 128 for byte in range(256))  # what a varint's second byte adds
 
 
@@ -80,7 +79,8 @@ def timestamp_deltas(
             position += run_bytes
             if run < _MIN_RUN:
                 break
-        if _walk(body, position, index, count, keyed, zigzags, max_headers)[0] != len(body):
+        walk = _walk if count - index < _MIN_SIMILAR else _walk_many
+        if walk(body, position, index, count, keyed, zigzags, max_headers)[0] != len(body):
             return None
     except (IndexError, WireError):
         return None
@@ -109,7 +109,7 @@ def timestamp_deltas_in_steps(
                 last = min(count, index + _RECORDS_IN_A_STEP)
                 room = min(max_headers - headers, _HEADERS_IN_A_STEP)
                 try:
-                    position, left = _walk(body, position, index, last, keyed, zigzags, room)
+                    position, left = _walk_many(body, position, index, last, keyed, zigzags, room)
                     index, headers = last, headers + room - left
                 except _ManyHeadersError as stop:
                     index, headers = stop.index + 1, headers + room + stop.excess
@@ -134,11 +134,39 @@ def _walk_headers(body: bytes, stop: _ManyHeadersError) -> Steps[int]:
     """Check the headers before which a walk has stopped. Returns their end position, or -1."""
     at = stop.at
     for left in range(stop.zigzag_count // 2, 0, -1):
-        at = at + _SPAN[byte] if (byte := body[at]) < 128 else _skip(body, at)
-        at = at + _NULLABLE_SPAN[byte] if (byte := body[at]) < 128 else _skip(body, at)
+        at = at + SPAN[byte] if (byte := body[at]) < 128 else _skip(body, at)
+        at = at + NULLABLE_SPAN[byte] if (byte := body[at]) < 128 else _skip(body, at)
         if not left % _HEADERS_IN_A_STEP:
             yield
     return at if at == stop.end and not stop.zigzag_count & 1 else -1
+
+
+def _walk_many(
+    body: bytes, at: int, first: int, count: int, keyed: bool, zigzags: list[int], max_headers: int
+) -> tuple[int, int]:
+    """Do what `_walk` does, but leave to `walk_similar` the records that follow a similar one.
+
+    It stops trying once too few have been similar to pay for the tries.
+    """
+    last = min(count, MAX_OFFSETS)
+    gain = (last - first) // 64  # in records; a long batch can afford a second try in vain
+    while gain >= 0 and last - first >= _MIN_SIMILAR:
+        start, left = _walk(body, at, first, first + 1, keyed, zigzags, max_headers)
+        if not 0 <= start <= len(body):
+            return -1, 0
+        first, each = first + 1, max_headers - left
+        allowed = min(last, first + left // each) if each else last
+        index, at = walk_similar(body, at, start, first, allowed, keyed, zigzags)
+        gain += index - first - _MIN_SIMILAR
+        first, max_headers = index, left - each * (index - first)
+        if first == count:
+            return at, max_headers
+        # The record that differs may be a rare one, so its successor is the better model.
+        at, max_headers = _walk(body, at, first, first + 1, keyed, zigzags, max_headers)
+        if at < 0:
+            return -1, 0
+        first += 1
+    return _walk(body, at, first, count, keyed, zigzags, max_headers)
 
 
 def _walk(
@@ -149,7 +177,7 @@ def _walk(
     Returns their end position, or -1, and how many of `max_headers` are left. It adds their
     timestamp deltas, still zigzag-encoded, to `zigzags`.
     """
-    span, nullable, low, high, second = _SPAN, _NULLABLE_SPAN, _LOW_SPAN, _HIGH_SPAN, _SECOND
+    span, nullable, low, high, second = SPAN, NULLABLE_SPAN, LOW_SPAN, HIGH_SPAN, _SECOND
     previous, header_room = -1, 2 * max_headers
     for offset in range(2 * first, 2 * count, 2):
         if (number := body[at]) < 128:  # the record's length, then its unused byte

@@ -2,8 +2,9 @@
 
 In a client's batch, every length and count inside every record is checked, also if the batch is
 compressed. That is because a consumer that cannot parse one record never gets past it. Only the
-content of keys, values and header names goes unread. This costs about 0.6 µs a record (0.03 µs in a
-long run of records of one shape), against 0.15 µs for the outer lengths alone.
+content of keys, values and header names goes unread. This costs about 0.25 µs for a record whose
+headers have the sizes of its predecessor's, 0.5 µs for any other, and 0.03 µs in a long run of
+records of one size. Following the outer lengths alone would cost 0.08 µs.
 
 A batch is stored as it came, unless its topic demands another codec or the broker's time, or its
 header misstates its records. The error codes are Kafka's.
