@@ -4,9 +4,9 @@ It opens first and closes last, so that `/health` can tell a broker that is star
 from one that is gone.
 """
 
+import asyncio
 import logging
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from broker.config.broker_config import BrokerConfig
@@ -50,7 +50,10 @@ class OperatorPort:
     def __init__(self, host: Host, config: BrokerConfig, port: int, loading: LoadProgress) -> None:
         """Listen at once. Raises ConfigError."""
         self.request_metrics = RequestMetrics()
+        self._host = host
         self._loading = loading
+        self._pages: Pages | None = None
+        self._loading_pages = asyncio.Lock()
         self._stopping = False
         self._broker: ServedBroker | None = None
         self._sampler = Sampler(host.clock, self.request_metrics)
@@ -98,12 +101,14 @@ class OperatorPort:
         self._server.close()
 
     async def _answer(self, request: HttpRequest) -> HttpResponse:
+        async with self._loading_pages:
+            self._pages = self._pages or await self._host.blocking(self._load_pages)
         response = await self._pages.answer(request)
         return replace(response, headers={**response.headers, **_HEADERS})
 
-    @cached_property
-    def _pages(self) -> "Pages":
-        from broker.http.pages import Pages  # a megabyte, which a port that nobody calls can save
+    def _load_pages(self) -> "Pages":
+        """The first request calls this on a thread, since it is too slow for a turn of the loop."""
+        from broker.http.pages import Pages  # 4 MB, which a port that nobody calls can save
 
         return Pages(self._config, self._policy, self._server.address, self._serving, self._sampler)
 
