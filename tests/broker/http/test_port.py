@@ -133,4 +133,4 @@ def test_health_names_a_failed_directory(tmp_path):
         eventually(lambda: port.scrape()("offline_partitions") == 1)
         assert port.api("cluster")["brokers"][0]["failed_directories"] == 1
         assert port.api("topic", name="t")["rows"][0]["leader"] is None
-        assert port.get("/api/records?topic=t").status == 503
+        assert port.api("records", topic="t")["unavailable"]
