@@ -6,6 +6,7 @@ removed does so only after `Disk.sync_directory`.
 """
 
 from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import NamedTuple, Protocol, TypeAlias
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
@@ -38,8 +39,25 @@ class Region(Protocol):
     async def load(self, start: int, length: int) -> bytes:
         """Return up to `length` of its bytes from `start` on, read on a thread."""
 
-    def read_cached(self) -> bytearray | None:
-        """Return all of its bytes at once, or None if they are not in the page cache."""
+    def locate(self) -> "FileRange":
+        """Say where its bytes lie, so that a helper process can read them itself."""
+
+
+class FileRange(NamedTuple):
+    """A region's place. It can be pickled, and does not keep the file from changing."""
+
+    path: str
+    file_id: object  # see `Disk.file_id`
+    position: int
+    length: int
+
+    def read(self, disk: "Disk") -> bytes:
+        """Raises OSError if the file has been cut, renamed, removed or replaced."""
+        with suppress(FileNotFoundError), closing(disk.open(self.path)) as file:
+            data = file.read(self.position, self.length)
+            if len(data) == self.length and disk.file_id(self.path) == self.file_id:
+                return data
+        raise OSError("A file changed while it was being read")
 
 
 class PreparedSync(Protocol):

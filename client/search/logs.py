@@ -62,4 +62,4 @@ class ClusterLogs:
 
 def thread_scanner(host: Host, decode: Decode | None = None) -> Scanner:
     """Scans on a thread, where `decode` may wait for a registry. It suits a command."""
-    return lambda order: host.blocking(lambda: scan(order, decode))
+    return lambda order: host.blocking(lambda: scan(host.disk, order, decode))

@@ -6,9 +6,8 @@ size, so each window's span is guessed from the one before. A window that turns 
 given up for one of half the span.
 """
 
-import struct
 from collections import deque
-from typing import NamedTuple, cast
+from typing import cast
 
 from client.consumer.batches import FetchLimits, fetch_request, fetched_partitions
 from client.network.errors import check
@@ -17,27 +16,15 @@ from client.search.logs import LogAccess, Scanner
 from client.search.position import PartitionPosition, SearchScope
 from client.search.scan import FetchedBatches, FoundRecord, ScanOrder, ScanResult
 from host.disk import Region
-from host.time_slice import Steps, finish_steps
 from protocol.errors import Code, KafkaError, WireError
 from protocol.messages.fetch import FetchPartition, FetchPartitionData
 from protocol.names import TopicPartition
-from protocol.records.batch import MAGIC, PREFIX_BYTES
 
-# This much comes in one fetch, and few enough buffers are in use for the allocator to keep them.
-WINDOW_BYTES = 900 << 10
+WINDOW_BYTES = 900 << 10  # with a margin, this is what a leader gives in one fetch of old records
 
 _GROWTH = 8
 _FIRST_SPAN = 64  # at most
 _WAIT_MS = 1000  # a fetch below the log's end waits only while the leader reads its disk
-_BATCH_HEAD = struct.Struct(">qi4xb6xi")  # base offset, length, magic and last offset delta
-_SHORTEST_MESSAGE_BYTES = 26  # in the oldest format
-
-
-class _Window(NamedTuple):
-    fetched: list[FetchedBatches]
-    start: int
-    end: int
-    size_bytes: int
 
 
 class PartitionSearch:
@@ -96,68 +83,67 @@ class PartitionSearch:
         Raises OSError or KafkaError, and has then not moved.
         """
         scope, most = self._scope, share << min(self._full_reads, 10)
+        wanted = scope.newest_first, scope.wanted, scope.from_ms, scope.with_aborted
+        order = ScanOrder(self.name, (), range(*self._unread[:2]), *wanted, most, most_bytes)
         span = self._unread.span or min(most, _FIRST_SPAN)
+        window = order.offsets[-span:] if scope.newest_first else order.offsets[:span]
         try:
-            window = await self._fetch_window(span)
+            await self._read_window(scanner, order, window)
         except KafkaError as error:
             if error.code != Code.OFFSET_OUT_OF_RANGE:
                 raise
             await self._fit_to_log()
-            return
-        start, end = self._unread[:2]
-        if scope.newest_first and window.end < end:
-            self._unread = self._unread._replace(span=max(min(span, end - window.end) // 2, 1))
-            return
-        wanted = scope.newest_first, scope.wanted, scope.from_ms, scope.with_aborted
-        order = ScanOrder(self.name, window.fetched, range(start, end), *wanted, most, most_bytes)
-        result = await scanner(order) if window.fetched else ScanResult([], None, None)
-        self._full_reads += len(result.found) == most
-        self._advance(window, result)
+        self._full_reads += len(self.matches) == most
 
-    def _advance(self, window: _Window, result: ScanResult) -> None:
-        start, end, timestamp, _, offset_bytes = old = self._unread
+    async def _read_window(self, scanner: Scanner, order: ScanOrder, window: range) -> None:
+        """Forwards any one fetch will do. Backwards, the fetches have to reach the window's end."""
+        offset, size_bytes, offset_bytes = window.start, 0, self._unread.offset_bytes
+        while size_bytes < 4 * WINDOW_BYTES:
+            expected_bytes = max((window.stop - offset) * offset_bytes, size_bytes // 4)
+            max_bytes = min(expected_bytes, WINDOW_BYTES) * 9 // 8 + 4096
+            fetched, length = await self._fetch(offset, max_bytes)
+            if not length:
+                await self._pass_gap(scanner, order, window, offset)
+                return
+            size_bytes += length
+            result = await scanner(order := order._replace(fetched=[*order.fetched, fetched]))
+            if (reached := result.covered.stop) <= offset:
+                raise WireError(f"The batch at offset {offset} is damaged")
+            offset_bytes = size_bytes // (reached - min(window.start, result.covered.start)) + 1
+            if not order.newest_first or reached >= window.stop:
+                self._advance(window, result, offset_bytes)
+                return
+            offset = reached
+        self._unread = self._unread._replace(span=max((window.stop - offset) // 2, 1))
+
+    async def _pass_gap(
+        self, scanner: Scanner, order: ScanOrder, window: range, offset: int
+    ) -> None:
+        """The log has nothing from `offset` on, although it ends later."""
+        result = ScanResult(window)
+        if order.fetched:
+            result = await scanner(order._replace(offsets=range(order.offsets.start, offset)))
+        lacking = f"offsets {offset} to {window.stop - 1}"
+        self._notes.append(f"The leader of {self.name} gives no records for {lacking}.")
+        self._advance(window, result, 1)
+
+    def _advance(self, window: range, result: ScanResult, offset_bytes: int) -> None:
+        start, end, timestamp = (old := self._unread)[:3]
         if self._scope.newest_first:
-            end = min(max(window.start if result.reached is None else result.reached, start), end)
+            whole = min(window.start, result.covered.start)
+            end = min(max(whole if result.reached is None else result.reached, start), end)
         else:
-            start = min(max(window.end if result.reached is None else result.reached, start), end)
-        covered = (old.end - old.start) - (end - start)
-        span = covered * (_GROWTH if result.reached is None else 2)
-        if window.size_bytes:
-            offset_bytes = window.size_bytes // (window.end - window.start) + 1
-            span = min(span, WINDOW_BYTES * (window.end - window.start) // window.size_bytes)
+            whole = result.covered.stop
+            start = min(max(whole if result.reached is None else result.reached, start), end)
+        done = (old.end - old.start) - (end - start)
+        span = min(done * (_GROWTH if result.reached is None else 2), WINDOW_BYTES // offset_bytes)
         timestamp = timestamp if result.timestamp is None else result.timestamp
         self._unread = PartitionPosition(start, end, timestamp, max(span, 1), offset_bytes)
         self.matches += result.found
         self.matches_bytes += sum(found.size_bytes for found in result.found)
 
-    async def _fetch_window(self, span: int) -> _Window:
-        """Fetch the next `span` offsets in whole batches, or less if that is far too much."""
-        start, end, _, _, offset_bytes = self._unread
-        if self._scope.newest_first:
-            start = max(start, end - span)
-        else:
-            end = min(end, start + span)
-        fetched, offset, size_bytes = list[FetchedBatches](), start, 0
-        while offset < end and size_bytes < 4 * WINDOW_BYTES:
-            expected_bytes = (end - offset) * offset_bytes * 9 // 8
-            max_bytes = min(max(expected_bytes, size_bytes // 8) + 4096, WINDOW_BYTES * 9 // 8)
-            data, aborted = await self._fetch(offset, max_bytes)
-            if not data:
-                self._notes.append(
-                    f"The leader of {self.name} gives no records for offsets {offset} to {end - 1}."
-                )
-                return _Window(fetched, start, end, size_bytes)
-            walk = _whole_batches(data, offset, end)
-            first, offset, length = await finish_steps(self._logs.host.clock, walk)
-            if length:
-                fetched.append(
-                    FetchedBatches(data[:length] if length < len(data) else data, aborted)
-                )
-                start, size_bytes = min(start, first), size_bytes + length
-        return _Window(fetched, start, offset, size_bytes)
-
-    async def _fetch(self, offset: int, max_bytes: int) -> FetchedBatches:
-        """Fetch at an offset that the log is known to have reached."""
+    async def _fetch(self, offset: int, max_bytes: int) -> tuple[FetchedBatches, int]:
+        """Fetch at an offset that the log is known to have reached. Also return the length."""
         result = await self._ask_leader(offset, max_bytes)
         if not result.records:
             result = await self._ask_leader(offset, max_bytes)
@@ -165,10 +151,9 @@ class PartitionSearch:
         if not result.records and stable <= offset:  # a new leader's high watermark may lag
             raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
         aborted = [(a.producer_id, a.first_offset) for a in result.aborted_transactions or ()]
-        if isinstance(records := result.records or memoryview(b""), memoryview):
-            return FetchedBatches(bytes(records), aborted)
-        region = cast(Region, records)  # a broker's own records, still in their file
-        return FetchedBatches(region.read_cached() or await region.load(0, len(region)), aborted)
+        records = result.records or memoryview(b"")
+        data = bytes(records) if isinstance(records, memoryview) else cast(Region, records).locate()
+        return FetchedBatches(data, aborted), len(records)
 
     async def _ask_leader(self, offset: int, max_bytes: int) -> FetchPartitionData:
         logs, (topic, index) = self._logs, self.name
@@ -196,27 +181,3 @@ class PartitionSearch:
                 lost = f"Offsets {first} to {after - 1} of {self.name}"
                 self._notes.append(f"{lost} were {how} before the search got to them.")
         self._unread = old._replace(start=start, end=end)
-
-
-def _whole_batches(data: bytes | bytearray, offset: int, end: int) -> Steps[tuple[int, int, int]]:
-    """Walk the batches that were fetched at `offset` and begin before `end`.
-
-    Return the first one's base offset, the offset up to which they cover the log, and their length.
-    """
-    first, reached, position, count = offset, offset, 0, 0
-    while reached < end and position + _SHORTEST_MESSAGE_BYTES <= len(data):
-        head = data[position : position + _BATCH_HEAD.size].ljust(_BATCH_HEAD.size)
-        base, length, magic, delta = _BATCH_HEAD.unpack(head)
-        if magic < MAGIC:  # such a message has the offset of its last record, and not of its first
-            base, delta = reached, base - reached
-        if base >= end:
-            return first, end, position
-        if length <= 0 or position + PREFIX_BYTES + length > len(data):
-            break
-        first, reached = min(first, base), max(reached, base + delta + 1)
-        position += PREFIX_BYTES + length
-        if not (count := count + 1) % 200:
-            yield
-    if reached == offset:
-        raise WireError(f"The batch at offset {offset} is damaged")
-    return first, reached, position

@@ -1,7 +1,7 @@
 """Goes through fetched batches of one partition, and picks out the records that match.
 
-It does no I/O, and what it takes and gives can be pickled. Most batches are only unpacked, since
-the filter's clues rule them out. Of the others, only the records that the clues leave are decoded.
+What it takes and gives can be pickled. Most batches are only unpacked, since the filter's clues
+rule them out. Of the others, only the records that the clues leave are decoded.
 
 A scan stops once it has enough matches or has done its share of work, even inside a batch. It says
 which offset it has reached, so the next one neither misses a record nor repeats one.
@@ -9,11 +9,12 @@ which offset it has reached, so the next one neither misses a record nor repeats
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from client.consumer.batches import BatchIterator
 from client.search.matcher import Decode, RecordMatcher, RecordSide
 from client.search.record_filter import RecordFilter
+from host.disk import Disk, FileRange
 from protocol.errors import WireError
 from protocol.messages.fetch import AbortedTransaction, FetchPartitionData
 from protocol.names import TopicPartition
@@ -32,18 +33,20 @@ _SCHEMA_WORK = 30_000  # to decode a key or value by its schema, and then a hund
 _RECORD_OVERHEAD_BYTES = 300
 _SCHEMA_HEADERS = {RecordSide.KEY: b"__key_schema_id", RecordSide.VALUE: b"__value_schema_id"}
 
+_Batch: TypeAlias = tuple[Header, memoryview, bool]  # and whether it is visible
+
 
 class FetchedBatches(NamedTuple):
-    """The whole batches of one fetch, and the aborted transactions among them."""
+    """The batches of one fetch, and the aborted transactions among them."""
 
-    data: bytes | bytearray
+    data: bytes | FileRange  # a broker leaves its own in their file, which saves three copies
     aborted: Sequence[tuple[int, int]] = ()  # each a producer id and a first offset
 
 
 class ScanOrder(NamedTuple):
     name: TopicPartition
     fetched: Sequence[FetchedBatches]  # in the order of their offsets
-    offsets: range  # only these count
+    offsets: range  # only these count; newest first, the fetches must reach their end
     newest_first: bool
     wanted: RecordFilter
     from_ms: int | None  # older records do not count
@@ -70,14 +73,37 @@ class FoundRecord(NamedTuple):
 
 
 class ScanResult(NamedTuple):
-    found: list[FoundRecord]  # in the order of the search
-    reached: int | None  # the boundary to the offsets that are left, if it has stopped early
-    timestamp: int | None  # where in time it has got to, if it has met a record
+    covered: range  # the offsets from the first fetched batch to the last
+    found: Sequence[FoundRecord] = ()  # in the order of the search
+    reached: int | None = None  # the boundary to the offsets that are left, if it has stopped early
+    timestamp: int | None = None  # where in time it has got to, if it has met a record
 
 
-def scan(order: ScanOrder, decode: Decode | None = None) -> ScanResult:
-    """Raises WireError if a batch fails its checksum, since its offsets are then unknown too."""
-    return _Scan(order, decode).run()
+def scan(disk: Disk, order: ScanOrder, decode: Decode | None = None) -> ScanResult:
+    """Scan, unless the search goes newest first and the batches end too soon for it.
+
+    Raises WireError if a batch fails its checksum, since its offsets are then unknown too. Raises
+    OSError if a file has changed since the fetch.
+    """
+    batches = _read_batches(disk, order.fetched[-1])
+    is_short = order.newest_first and batches[-1][0].last_offset + 1 < order.offsets.stop
+    if not is_short:
+        batches[:0] = [batch for each in order.fetched[:-1] for batch in _read_batches(disk, each)]
+    covered = range(batches[0][0].base_offset, batches[-1][0].last_offset + 1)
+    if is_short:
+        return ScanResult(covered)
+    return _Scan(order, decode).run(batches[::-1] if order.newest_first else batches, covered)
+
+
+def _read_batches(disk: Disk, fetched: FetchedBatches) -> list[_Batch]:
+    data = fetched.data.read(disk) if isinstance(fetched.data, FileRange) else fetched.data
+    aborted = [AbortedTransaction(producer_id=p, first_offset=o) for p, o in fetched.aborted]
+    result = FetchPartitionData(
+        partition_index=0, high_watermark=0, aborted_transactions=aborted, records=memoryview(data)
+    )
+    if not (batches := list(BatchIterator(result))):
+        raise WireError("A fetch has brought no whole batch")
+    return batches
 
 
 class _Scan:
@@ -88,9 +114,9 @@ class _Scan:
         self._found_bytes = 0
         self._work = 0
 
-    def run(self) -> ScanResult:
+    def run(self, batches: list[_Batch], covered: range) -> ScanResult:
         order, timestamp = self._order, None
-        for header, batch, visible in self._batches():
+        for header, batch, visible in batches:
             if header.last_offset < order.offsets.start or header.base_offset >= order.offsets.stop:
                 continue
             if header.count_ and not header.is_control:
@@ -98,25 +124,13 @@ class _Scan:
                 may_count = (visible or order.with_aborted) and not is_too_old
                 if may_count and (last := self._search_batch(header, batch, not visible)):
                     reached = last.offset + (not order.newest_first)
-                    return ScanResult(self._found, reached, last.timestamp)
+                    return ScanResult(covered, self._found, reached, last.timestamp)
                 timestamp = header.max_timestamp
             self._work += _BATCH_WORK
             if self._must_stop():
                 reached = header.base_offset if order.newest_first else header.last_offset + 1
-                return ScanResult(self._found, reached, timestamp)
-        return ScanResult(self._found, None, timestamp)
-
-    def _batches(self) -> Iterator[tuple[Header, memoryview, bool]]:
-        backwards = self._order.newest_first
-        for data, aborted in reversed(self._order.fetched) if backwards else self._order.fetched:
-            aborts = [AbortedTransaction(producer_id=p, first_offset=o) for p, o in aborted]
-            fetched = FetchPartitionData(
-                partition_index=0,
-                high_watermark=0,
-                aborted_transactions=aborts,
-                records=memoryview(data),
-            )
-            yield from reversed([*BatchIterator(fetched)]) if backwards else BatchIterator(fetched)
+                return ScanResult(covered, self._found, reached, timestamp)
+        return ScanResult(covered, self._found, None, timestamp)
 
     def _search_batch(self, header: Header, batch: memoryview, aborted: bool) -> BatchRecord | None:
         """Collect a batch's matches. If the scan must stop inside it, return the last record."""

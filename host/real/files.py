@@ -13,7 +13,7 @@ from collections import OrderedDict
 from contextlib import suppress
 
 from host import Blocking
-from host.disk import Buffer, ColdReadError, PreparedSync
+from host.disk import Buffer, ColdReadError, FileRange, PreparedSync
 from host.real import system
 
 _SENDFILE_STEP_BYTES = 4 << 20
@@ -188,6 +188,10 @@ class RealRegion:
         data = await self._file.load(self._position + start, min(length, self._length - start))
         self._check()
         return data
+
+    def locate(self) -> FileRange:
+        found = os.fstat(self._check())
+        return FileRange(self._file.path, (found.st_dev, found.st_ino), self._position, len(self))
 
     def read_cached(self, start: int = 0, length: int | None = None) -> bytearray | None:
         """Return all or some of its bytes, or None if they are not in the page cache."""

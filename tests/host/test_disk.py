@@ -103,6 +103,21 @@ def test_a_region_does_not_show_what_was_written_after_a_truncation(disk, tmp_pa
         asyncio.run(region.load(0, 3))
 
 
+@pytest.mark.parametrize("change", ["cut", "removed", "replaced"])
+def test_a_located_region_is_read_only_from_the_file_that_it_was_in(disk, tmp_path, change):
+    file, other = filled(disk, tmp_path / "log", b"old"), filled(disk, tmp_path / "new", b"new")
+    place = file.region(1, 2).locate()
+    assert place.read(disk) == b"ld"
+    if change == "cut":
+        file.truncate(2)
+    elif change == "removed":
+        disk.remove(file.path)
+    else:
+        disk.rename(other.path, file.path)
+    with pytest.raises(OSError, match="changed while"):
+        place.read(disk)
+
+
 def test_a_closed_or_missing_file_fails_at_its_first_use(disk, tmp_path):
     closed, missing = filled(disk, tmp_path / "a", b""), disk.open(str(tmp_path / "b"))
     closed.close()

@@ -32,7 +32,7 @@ class ShownScan(NamedTuple):
 
 def scan_and_show(disk: Disk, order: ScanOrder, schemas: KnownSchemas | None) -> ShownScan:
     decoder = FieldDecoder(schemas)
-    result = scan(order, None if schemas is None else decoder.json)
+    result = scan(disk, order, None if schemas is None else decoder.json)
     shown = [_emptied(each, json.dumps(_shown(each, decoder))) for each in result.found]
     return ShownScan(result._replace(found=shown), decoder.missing, decoder.problem)
 
@@ -41,7 +41,7 @@ def read_part(
     disk: Disk, order: ScanOrder, schemas: KnownSchemas | None, part: str, decoded: bool
 ) -> Iterator[ShownScan | bytes]:
     """Yield the outcome of a scan, and then the first match's key, value or headers in pieces."""
-    decoder, result, data, problem = FieldDecoder(schemas), scan(order), None, ""
+    decoder, result, data, problem = FieldDecoder(schemas), scan(disk, order), None, ""
     if result.found:
         record = result.found[0].record
         data = _all_headers(record) if part == "headers" else getattr(record, part)

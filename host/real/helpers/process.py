@@ -18,7 +18,7 @@ _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from host.real.helpers.worker import main; main(int(sys.argv[1]))"
 )
-# A search sends megabytes with each job. With the usual 200 KB, the two processes take many turns.
+# A search may send a megabyte with each job. With the usual 200 KB, that takes many turns.
 _SEND_BUFFER_BYTES = 2 << 20
 
 

@@ -26,6 +26,7 @@ class MemoryLogs:
         self.batches = [[(read_header(each), bytes(each)) for each in p] for p in partitions]
         self.names = [name(index) for index in range(len(partitions))]
         self.starts = Counter()
+        self.empty_end = 0  # how many offsets at each log's end have no batch
         self.refusals = Counter()  # how many more requests each partition refuses
         self.offline = set()
         self.now_ms = self.fetched_bytes = self.scans = 0
@@ -38,7 +39,7 @@ class MemoryLogs:
     def search(self, scope, position=None):
         async def scanner(order):
             self.scans += 1
-            return scan(order)
+            return scan(None, order)
 
         return RecordSearch(self, scanner, scope, position)
 
@@ -74,7 +75,7 @@ class MemoryLogs:
         return log_offsets.ListOffsetsResponse(topics=[answer])
 
     def _end(self, index):
-        return self.batches[index][-1][0].last_offset + 1 if self.batches[index] else 0
+        return self.empty_end + sum(head.last_offset + 1 for head, _ in self.batches[index][-1:])
 
     def _list(self, wanted):
         index, at = wanted.partition_index, wanted.timestamp

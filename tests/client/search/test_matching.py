@@ -16,7 +16,7 @@ from tests.client.search.logs import name
 def scanned(wanted, records, decode=None):
     fetched = [FetchedBatches(bytes(build_batch(records)))]
     order = ScanOrder(name(0), fetched, range(10**6), False, wanted, None, False, 10**6, 10**9)
-    return [each.record for each in scan(order, decode).found]
+    return [each.record for each in scan(None, order, decode).found]
 
 
 def finds(wanted, key=None, value=None, headers=(), decode=None):

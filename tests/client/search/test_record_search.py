@@ -11,6 +11,7 @@ from client.search.position import SearchScope
 from client.search.record_filter import RecordFilter
 from protocol.records import compression
 from protocol.records.batch import assemble, read_header
+from protocol.records.legacy import to_message_set
 from protocol.records.record import BatchRecord, build_batch
 from tests.client.search.logs import MemoryLogs, name
 
@@ -129,6 +130,18 @@ async def test_offsets_that_a_new_leader_lacks_are_named():
     more, notes, _ = await everything(logs, scope, position=search.position)
     assert [offset for _, offset in places(more)] == list(range(49, -1, -1))
     assert notes == ["Offsets 50 to 94 of t-0 were truncated before the search got to them."]
+
+
+@pytest.mark.parametrize("newest_first", [True, False])
+@on_a_loop
+async def test_old_message_formats_and_an_end_without_batches_are_searched(newest_first):
+    """Apache Kafka has both."""
+    logs = MemoryLogs([plain(30)])
+    logs.batches[0][:2] = [(h, to_message_set(data, 1, 0)) for h, data in logs.batches[0][:2]]
+    logs.empty_end = 3
+    found, notes, _ = await everything(logs, SearchScope(logs.names, newest_first=newest_first))
+    assert sorted(places(found)) == [(0, offset) for offset in range(30)]
+    assert notes == ["The leader of t-0 gives no records for offsets 30 to 32."]
 
 
 @pytest.mark.parametrize("from_the_start", [True, False])

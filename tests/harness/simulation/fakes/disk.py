@@ -463,8 +463,5 @@ class MemoryRegion:
         length = min(self._length if length is None else length, self._length - start)
         return self._file.fetch(self._content, self._position + start, length)
 
-    def read_cached(self):
-        return None
-
     async def load(self, start, length):
         return await self._file.disk.blocking(lambda: self.read(start, length))
