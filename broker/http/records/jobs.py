@@ -81,10 +81,8 @@ def _side(record: BatchRecord, is_key: bool, decoder: FieldDecoder) -> dict[str,
         return field
     if decoded.json is None:
         return field | {"undecoded": decoded.problem}
-    text = decoded.json[:most_bytes]
-    return {"size": field["size"], "cut": text != decoded.json, "text": text} | {
-        "schema": decoded.schema
-    }
+    text, cut = decoded.json[:most_bytes], len(decoded.json) > most_bytes
+    return {"size": field["size"], "cut": cut, "text": text, "schema": decoded.schema}
 
 
 def _field(data: bytes | None, most_bytes: int) -> dict[str, Any] | None:

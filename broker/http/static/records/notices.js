@@ -12,10 +12,12 @@ export const addNotes = (notes, more) => [...new Set([...notes, ...more])].slice
 
 function holder({ partition, first, last, transactional_id: id, producer_id: producer, age_ms }) {
   const who = id != null ? [" ", name(id)] : producer != null && ` of producer ${producer}`;
-  const offsets = first === last ? `offset ${count(first)}` : `offsets ${count(first)} to ${count(last)}`;
+  const offsets =
+    first === last ? `offset ${count(first)}` : `offsets ${count(first)} to ${count(last)}`;
+  const listed = link("transactions", { search: id }, "open transaction");
   return notice(
     "warn",
-    who ? ["The ", link("transactions", { search: id }, "open transaction"), who] : "An open transaction",
+    who ? ["The ", listed, who] : "An open transaction",
     age_ms != null && `, begun ${duration(age_ms)} ago,`,
     ` holds back ${offsets} of partition ${partition}.`,
   );

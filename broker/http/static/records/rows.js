@@ -27,13 +27,19 @@ function side(place, label, field) {
   if (!field) return [el("h3", label), el("pre", preview(field))];
   const { size, cut, hex, text, schema, undecoded } = field;
   const url = `api/records/download${query({ ...place, part: label.toLowerCase() })}`;
-  const named = typeof schema === "number" ? link("schema", { id: schema }, `schema ${schema}`) : schema;
+  const named =
+    typeof schema === "number" ? link("schema", { id: schema }, `schema ${schema}`) : schema;
   const content = hex ? hexDump(hex) : text ? visible(indented(text)) : preview(field);
   return [
     el(
       "h3",
       label,
-      el("span", bytes(size), schema && [", decoded by ", named], cut && ", of which the start is shown"),
+      el(
+        "span",
+        bytes(size),
+        schema && [", decoded by ", named],
+        cut && ", of which the start is shown",
+      ),
       el(
         "div",
         cut && opener(place, label, { decoded: schema && 1 }),

@@ -44,7 +44,8 @@ export async function tail({ parameters, memory, signal, draw }) {
 
   function show() {
     const { paused, failure, position, records } = state;
-    const [tone, label] = paused ? ["idle", "Paused"] : failure ? ["bad", "Interrupted"] : ["good", "Live"];
+    const running = failure ? ["bad", "Interrupted"] : ["good", "Live"];
+    const [tone, label] = paused ? ["idle", "Paused"] : running;
     draw([
       el(
         "div.pager",
