@@ -151,7 +151,13 @@ def console(stage: Stage, count: int) -> None:
         for some in portions(count, 100):
             commit(wire, [commit_request(f"g{n}", [(names[0], range(10))]) for n in some])
     paths = ["cluster", "topics", "topics?show=troubled", f"topic?name={names[0]}"]
-    paths += ["groups", "groups?order=lag", "group?name=wide"]
+    paths += [
+        "groups",
+        "groups?sort=-lag",
+        "group?name=wide",
+        "partitions",
+        "topics?sort=-size_bytes",
+    ]
     with stage.watch(broker):
         assert "\nklamm_group_lag_complete 1\n" in page(broker, "/metrics")
         for path in paths:

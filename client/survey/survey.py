@@ -43,7 +43,7 @@ PARTITIONS_PER_REQUEST = 250
 NO_LEADER_NOTE = "Some partitions have no leader."
 LEADER_MOVING_NOTE = "Some partitions are moving to another leader."
 COORDINATOR_MOVING_NOTE = "A coordinator is moving to another broker, or is still loading."
-DENIED_NOTE = "The ACLs keep some figures from this user."
+DENIED_NOTE = "The ACLs do not allow asking for them."
 
 COORDINATOR_MOVING = (
     Code.NOT_COORDINATOR,

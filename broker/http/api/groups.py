@@ -12,12 +12,13 @@ from broker.http.access.viewer import Viewer
 from broker.http.api.holding import as_seen_by
 from broker.http.api.request import ConsoleRequest, Json
 from broker.http.api.topics import visible_topic
-from broker.http.survey import GroupListing
+from broker.http.survey import MOVING, GroupListing
 from broker.security.acl.authorizer import Operation, Resource
 from client.admin.group_descriptions import MemberDescription
 from client.admin.share_groups import SHARE
 from client.survey.group_lags import GroupLag, group_lags, member_lag, readers
 from client.survey.lag import LagTotal
+from client.survey.survey import DENIED_NOTE
 from client.survey.transactions import name_transactions
 from host.http import HttpError
 
@@ -72,7 +73,9 @@ async def group(request: ConsoleRequest) -> Json:
             shown["members_hidden"] = True
         shown |= await _members(request, found, listed.type == SHARE)
         return shown | await _partitions(request, found) | {"settings": _settings(request, listed)}
-    return _summary(listed, None)
+    if DENIED_NOTE in survey.notes:
+        raise HttpError(503, "The ACLs do not let this broker ask the group's coordinator.")
+    return _summary(listed._replace(state=MOVING), None)
 
 
 def _may_describe(viewer: Viewer) -> Callable[[str], bool]:
@@ -185,6 +188,6 @@ def _settings(request: ConsoleRequest, listed: GroupListing) -> list[Json] | Non
     rows: list[Json] = [
         {"name": name, "value": config.text(name) or "", "changed": name in own, "doc": setting.doc}
         for name, setting in config.declared.items()
-        if not name.startswith("consumer.")
+        if not name.startswith(("consumer.", "streams."))
     ]
     return sorted(rows, key=lambda row: row[order.column], reverse=order.descending)

@@ -149,7 +149,7 @@ function offsets(data, parameters) {
 
 function settings(rows, parameters) {
   const cells = rows.map((row) => [
-    [el("span.mono", row.name), row.changed && badge("tag", "Changed")],
+    [el("span.mono", name(row.name)), row.changed && badge("tag", "Changed")],
     el("span.mono", row.value ? name(row.value) : UNKNOWN),
     el("span.faint", row.doc),
   ]);
