@@ -14,7 +14,8 @@ class StrictParser(ArgumentParser):
     """The parsers of its subcommands are of this class too."""
 
     def __init__(self, *args: Any, **settings: Any) -> None:
-        super().__init__(*args, **settings, allow_abbrev=False)
+        super().__init__(*args, **settings)
+        self.allow_abbrev = False
         self._subcommands: dict[str, ArgumentParser] = {}
 
     def add_subparsers(self, **settings: Any) -> Any:

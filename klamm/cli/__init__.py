@@ -20,6 +20,8 @@ _ADMIN = {
     "topics": "list, describe, create, grow and delete topics",
     "produce": "write the lines of standard input to a topic",
     "consume": "print a topic's records",
+    "backup": "save topics in a file, with their settings, schemas and groups' positions",
+    "restore": "bring the topics of a backup into a cluster",
     "groups": "show consumer groups and their lag, and reset their offsets",
     "schemas": "list, show, register, check, compare and delete schemas",
     "transactions": "show transactions and producers, and abort a transaction",

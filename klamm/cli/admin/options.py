@@ -4,6 +4,7 @@ import math
 import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from typing import TypeAlias
 
 from common.settings import MAX_INT
@@ -94,6 +95,16 @@ def seconds(text: str) -> float:
     if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", text) or float(text) < 0.001:
         raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
     return float(text)
+
+
+def time_ms(text: str) -> int:
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a time like 2025-03-01T09:30Z") from None
+    if time.tzinfo is None:
+        raise ArgumentTypeError(f"{text!r} needs a time zone: end it with Z, or like +01:00")
+    return max(0, round(time.timestamp() * 1000))
 
 
 def byte_count(text: str) -> int:

@@ -3,7 +3,6 @@
 A terminal gets a bar of the bytes copied. Anything else gets a line whenever a partition arrives.
 """
 
-import shutil
 import sys
 from contextlib import suppress
 
@@ -11,11 +10,10 @@ from client.admin.reassignments import Moves
 from klamm.cli.admin import output
 from klamm.cli.admin.cluster import CommandClient
 from klamm.cli.admin.failures import CommandError
+from klamm.cli.admin.status_line import draw_bar
 from protocol.errors import KafkaError
 from protocol.messages.admin.log_admin import DescribableLogDirTopic, DescribeLogDirsRequest
 from protocol.names import TopicPartition, by_topic
-
-_BAR_CELLS = 30
 
 
 class ReassignmentProgress:
@@ -32,11 +30,8 @@ class ReassignmentProgress:
             lacking = await self._measure(moves)
             needed = sum(self._needed.values())
             share = 1 - lacking / needed if needed else float(not moves)
-            bar = ("#" * int(share * _BAR_CELLS)).ljust(_BAR_CELLS, ".")
             amount = f"{(needed - lacking) / 1e6:,.1f} of {needed / 1e6:,.1f} MB"
-            line = f"[{bar}] {int(share * 100):3}%  {amount}, {text}"
-            width = shutil.get_terminal_size().columns - 1  # a line that wraps cannot be redrawn
-            print(f"\r{line[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
+            draw_bar(share, f"{amount}, {text}")
         elif text != self._told:
             output.note(f"Moved {text}.")
         self._told = text

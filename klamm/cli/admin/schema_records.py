@@ -3,6 +3,7 @@
 Both wait for the registry, so the commands call them on a thread.
 """
 
+import threading
 from argparse import Namespace
 from collections.abc import Sequence
 
@@ -30,6 +31,7 @@ class RecordDecoder:
         self.undecoded_values = 0
         self._schemas = SchemaCache(open_registry(args))
         self._notes = 0
+        self._lock = threading.Lock()  # a search decodes on several threads
         self._unusable: dict[SchemaKey, RecordFormatError] = {}
 
     def forget_unknown_schemas(self) -> None:
@@ -37,11 +39,8 @@ class RecordDecoder:
         self._unusable.clear()
 
     def decode(self, name: TopicPartition, record: BatchRecord, is_key: bool) -> DecodedData | None:
-        data = record.key if is_key else record.value
         try:
-            if data is None or not (mark := prefix.read_mark(data, record.headers, is_key=is_key)):
-                return None
-            return DecodedData(self._schema(mark.schema).codec.to_json(mark.rest), mark.schema)
+            return self._decode(record, is_key)
         except RecordFormatError as error:
             # A binary key, such as a number, may begin like an id by chance. So it fails nothing.
             self.undecoded_values += not is_key
@@ -51,6 +50,20 @@ class RecordDecoder:
                 more = " Further ones are not named." * (self._notes == _MOST_NOTES)
                 output.note(f"The {place} is printed as it is, since {error}.{more}")
             return None
+
+    def text_of(self, record: BatchRecord, is_key: bool) -> str | None:
+        """The JSON for a filter. Only a record that is printed is worth a note."""
+        try:
+            return decoded.text if (decoded := self._decode(record, is_key)) else None
+        except RecordFormatError:
+            return None
+
+    def _decode(self, record: BatchRecord, is_key: bool) -> DecodedData | None:
+        data = record.key if is_key else record.value
+        if data is None or not (mark := prefix.read_mark(data, record.headers, is_key=is_key)):
+            return None
+        with self._lock:
+            return DecodedData(self._schema(mark.schema).codec.to_json(mark.rest), mark.schema)
 
     def _schema(self, key: SchemaKey) -> UsableSchema:
         if error := self._unusable.get(key):

@@ -82,12 +82,15 @@ def separator(text: str) -> bytes:
     return escaped(text)
 
 
-def to_json(name: TopicPartition, record: BatchRecord, decoded: Mapping[str, DecodedData]) -> bytes:
+def to_json(
+    name: TopicPartition, record: BatchRecord, decoded: Mapping[str, DecodedData], **more: object
+) -> bytes:
     """`decoded` may hold the "key" and the "value", which then stand in the line as JSON."""
     document = {
         **name._asdict(),
         "offset": record.offset,
         "timestamp": record.timestamp,
+        **more,
         "key": _dump(record.key),
         "value": _dump(record.value),
         "headers": [[_dump(key), _dump(value)] for key, value in record.headers],

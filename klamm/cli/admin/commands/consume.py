@@ -6,11 +6,15 @@ print a record again, but none is passed over.
 If a log loses records that are being read, a consumer without a group fails. A member of a group
 says so and goes on from the first record that it may not have printed, since each later run would
 otherwise fail in the same way.
+
+A group takes no filter, since it would commit past the records that the filter hides.
 """
 
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 from client.consumer.consumer import Consumer, Polled
 from client.consumer.group_consumer import GroupConsumer
@@ -25,7 +29,11 @@ from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
 
+if TYPE_CHECKING:
+    from klamm.cli.admin.finding import RecordFinder
+
 _POLL_MS = 200
+_FINDING_OPTIONS = ("key", "header", "text", "field", "from_time", "newest_first", "raw")
 
 Offsets = Mapping[TopicPartition, int]
 _AnyConsumer = Consumer | GroupConsumer
@@ -45,7 +53,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--delimiter", type=streams.escaped, default=b"\n", metavar="TEXT", help="after a record")
     add("--null-marker", type=streams.escaped, default=b"null", metavar="TEXT", help="for null")
     add("--schema-registry", metavar="URL", help="print keys and values that have a schema as JSON")
+    add("--print-time", action="store_true", help="print each record's time, with its zone")
+    add("--print-offset", action="store_true", help="print each record's partition and offset")
+    add = parser.add_argument_group("to find records, which must meet all conditions").add_argument
+    add("--key", help="the whole key; 0x00ff also stands for those bytes")
+    add("--header", action="append", default=[], metavar="NAME[=VALUE]", help="may be repeated")
+    add("--text", type=options.name, help="anywhere in the record, in any letter case")
+    add("--field", action="append", default=[], metavar="PATH=VALUE", help="in a JSON value")
+    add("--newest-first", action="store_true", help="go back from the ends, and stop at the start")
+    add("--raw", action="store_true", help="print just the bytes of the first value that is found")
     add = parser.add_mutually_exclusive_group().add_argument
+    add("--from-time", type=options.time_ms, metavar="TIME", help="like 2025-03-01T09:30Z")
     add("--from-beginning", action="store_true", help="default: only records that are yet to come")
     add("--offset", type=options.number(0, MAX_LONG), metavar="N", help="start there")
     add("--last", type=options.number(1), metavar="N", help="start N offsets before each end")
@@ -68,15 +86,65 @@ async def _consume(brokers: CommandClient, args: Namespace) -> None:
         )
     if args.share_group:
         share_reading.check_options(args)
+    is_finding = _settle_finding(args)
     args.read_committed = args.isolation != "read_uncommitted"
     printer = RecordPrinter(args)
     names = list(await brokers.select(args.topics))
     topics = {name.topic for name in names}
     await brokers.retry(partial(brokers.refresh, topics), brokers.timeout_ms)
     ids = {topic: brokers.topics[topic].topic_id for topic in topics}
-    read = share_reading.read_shared if args.share_group else _read
+    read = share_reading.read_shared if args.share_group else _find if is_finding else _read
     await read(brokers, args, printer, names, partial(_check_topics, brokers, ids))
     printer.check_all_were_decoded()
+
+
+def _settle_finding(args: Namespace) -> bool:
+    """Whether any option for finding records is given. It fills in what those imply."""
+    given = [name for name in _FINDING_OPTIONS if getattr(args, name) not in (None, False, [])]
+    given += ["from_time"] * (args.from_time == 0)  # which equals False
+    if given and (args.group or args.share_group):
+        raise CommandError(
+            f"A group takes no --{given[0].replace('_', '-')}, as it would lose the records that "
+            "are not printed. Leave out the group.",
+            ExitStatus.USAGE,
+        )
+    if args.raw:
+        if args.json or args.key_separator or args.print_time or args.print_offset:
+            raise CommandError("--raw prints nothing but one value's bytes.", ExitStatus.USAGE)
+        args.max_messages, args.newest_first = 1, args.newest_first or not _has_start(args)
+    if args.newest_first and not _has_start(args):
+        args.from_beginning = True
+    args.until_end = args.until_end or args.newest_first or args.raw
+    return bool(given)
+
+
+def _has_start(args: Namespace) -> bool:
+    return bool(args.from_beginning or args.last) or (args.offset, args.from_time) != (None, None)
+
+
+async def _find(
+    brokers: CommandClient,
+    args: Namespace,
+    printer: RecordPrinter,
+    names: list[TopicPartition],
+    check_topics: Callable[[], None],
+) -> None:
+    """Search the stored records, and then follow the partitions from where the search ended."""
+    from klamm.cli.admin.finding import RecordFinder  # plain reading starts faster without it
+
+    finder = RecordFinder(brokers, args, printer)
+    if args.until_end and not _has_start(args):
+        args.from_beginning = True  # there would be nothing to search otherwise
+    starts = ends = await _find_ends(brokers, args, names)
+    if _has_start(args):
+        starts = await _find_starts(brokers, args, ends)
+        searched = await finder.search(starts, check_topics)
+        starts = {name: max(start, searched.get(name, 0)) for name, start in starts.items()}
+    elif sys.stderr.isatty():
+        output.note("Waiting for new records. --newest-first searches those that are stored.")
+    args.max_messages -= finder.found
+    if not args.until_end:
+        await _read(brokers, args, printer, names, check_topics, finder, starts)
 
 
 async def _read(
@@ -85,10 +153,17 @@ async def _read(
     printer: RecordPrinter,
     names: list[TopicPartition],
     check_topics: Callable[[], None],
+    finder: "RecordFinder | None" = None,
+    starts: Offsets | None = None,
 ) -> None:
     ends = await _find_ends(brokers, args, names)
     resets: list[TopicPartition] = []
-    consumer = _join(brokers, args, resets) if args.group else await _assign(brokers, args, ends)
+    consumer: _AnyConsumer
+    if args.group:
+        consumer = _join(brokers, args, resets)
+    else:
+        consumer = Consumer(brokers, reset=None, read_committed=args.read_committed)
+        consumer.assign(starts or await _find_starts(brokers, args, ends))
     left, committed = args.max_messages, dict[TopicPartition, int]()
     unprinted: dict[TopicPartition, int] = {}  # where a limit has cut a partition off
     try:
@@ -104,7 +179,7 @@ async def _read(
                 unprinted.pop(name, None)
             resets.clear()
             to_print: Polled = {}
-            for name, records in polled.items():
+            for name, records in (await finder.matching(polled) if finder else polled).items():
                 end = ends.get(name, 0) if args.until_end else MAX_LONG
                 shown = [record for record in records[:left] if record.offset < end]
                 if len(shown) < len(records):
@@ -141,10 +216,12 @@ def _join(brokers: CommandClient, args: Namespace, resets: list[TopicPartition])
     )
 
 
-async def _assign(brokers: CommandClient, args: Namespace, ends: Offsets) -> Consumer:
-    """A consumer without a group, at the start that the options ask for."""
+async def _find_starts(
+    brokers: CommandClient, args: Namespace, ends: Offsets
+) -> dict[TopicPartition, int]:
+    """The offsets that the options ask for. A search finds those for a time by itself."""
     starts = dict(ends)
-    if args.from_beginning or args.last or args.offset is not None:
+    if _has_start(args):
         starts = await brokers.admin.list_offsets(ends, EARLIEST)
     highest = await brokers.admin.list_offsets(ends, LATEST) if args.offset else ends
     for name, first in starts.items():
@@ -154,9 +231,7 @@ async def _assign(brokers: CommandClient, args: Namespace, ends: Offsets) -> Con
             if not first <= args.offset <= (end := highest[name]):
                 raise CommandError(f"{name} starts at offset {first} and ends at {end}.")
             starts[name] = args.offset
-    consumer = Consumer(brokers, reset=None, read_committed=args.read_committed)
-    consumer.assign(starts)
-    return consumer
+    return starts
 
 
 async def _poll(brokers: CommandClient, args: Namespace, consumer: _AnyConsumer) -> Polled:

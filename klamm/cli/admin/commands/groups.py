@@ -4,8 +4,7 @@ It serves groups of the classic protocol and of the consumer protocol, and also 
 kafka-share-groups.sh does. A share group's start offset stands where others have a committed one.
 """
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from datetime import datetime
+from argparse import ArgumentParser, Namespace
 
 from client.admin.group_descriptions import GroupDescription
 from client.admin.offset_reset import OffsetReset, ResetTarget
@@ -48,7 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--to-earliest", action="store_true", help="the first record that is kept")
     add("--to-latest", action="store_true", help="the end")
     add("--to-offset", type=options.number(0, MAX_LONG), metavar="N")
-    add("--to-datetime", type=_time_ms, metavar="TIME", help="like 2025-03-01T09:30Z")
+    add("--to-datetime", type=options.time_ms, metavar="TIME", help="like 2025-03-01T09:30Z")
     add("--shift-by", type=options.number(-MAX_LONG, MAX_LONG), metavar="N", help="-N goes back")
     add = reset.add_mutually_exclusive_group().add_argument
     add("--dry-run", dest="execute", action="store_false", help="only show it (the default)")
@@ -57,16 +56,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     add = verbs.add("delete", _delete, "delete groups, with their offsets").add_argument
     add("groups", nargs="+", type=options.name, metavar="GROUP")
-
-
-def _time_ms(text: str) -> int:
-    try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        raise ArgumentTypeError(f"{text!r} is not a time like 2025-03-01T09:30Z") from None
-    if time.tzinfo is None:
-        raise ArgumentTypeError(f"{text!r} needs a time zone: end it with Z, or like +01:00")
-    return max(0, round(time.timestamp() * 1000))
 
 
 async def _listed(brokers: CommandClient) -> dict[str, ListedGroup]:
