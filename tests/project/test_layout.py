@@ -19,7 +19,7 @@ MOST_FILES_IN_A_FOLDER = 15
 # What may be imported within a function, because it is costly or may be absent.
 IMPORTED_LATE = (
     "klamm.cli.admin.schema_records",
-    *("klamm.cli.admin.finding", "klamm.cli.admin.backups.subjects"),
+    *("klamm.cli.admin.consuming.finding", "klamm.cli.admin.backups.subjects"),
     *("kazoo", "controller.store.zookeeper"),
     *("pyspark", "spark_jobs"),
     *("host.real.tls", "host.real.tls_context", "client.network.sasl"),  # they load OpenSSL

@@ -12,7 +12,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Self
 
 from klamm.cli.admin.backups.contents import BackupContents
 from klamm.cli.admin.failures import CommandError, ExitStatus, reason
@@ -135,6 +135,12 @@ class BackupReader:
         except OSError as error:
             raise self._refusal(f"cannot be read ({reason(error)})") from None
         self.size_bytes = os.fstat(self._file.fileno()).st_size
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._file.close()
 
     def verify(self, on_progress: Callable[[int], None]) -> BackupContents:
         """Check every byte of the file, and return its contents."""

@@ -21,16 +21,17 @@ from client.consumer.group_consumer import GroupConsumer
 from client.consumer.membership import may_rejoin
 from client.network.cluster import same_topic
 from common.settings import MAX_LONG
-from klamm.cli.admin import options, output, share_reading, streams
+from klamm.cli.admin import options, output, streams
 from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.consuming import share_reading
+from klamm.cli.admin.consuming.record_printer import RecordPrinter
 from klamm.cli.admin.failures import CommandError, ExitStatus, missing
-from klamm.cli.admin.record_printer import RecordPrinter
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST, LATEST
 from protocol.names import TopicPartition
 
 if TYPE_CHECKING:
-    from klamm.cli.admin.finding import RecordFinder
+    from klamm.cli.admin.consuming.finding import RecordFinder
 
 _POLL_MS = 200
 _FINDING_OPTIONS = ("key", "header", "text", "field", "from_time", "newest_first", "raw")
@@ -130,7 +131,7 @@ async def _find(
     check_topics: Callable[[], None],
 ) -> None:
     """Search the stored records, and then follow the partitions from where the search ended."""
-    from klamm.cli.admin.finding import RecordFinder  # plain reading starts faster without it
+    from klamm.cli.admin.consuming.finding import RecordFinder  # only a search needs it
 
     finder = RecordFinder(brokers, args, printer)
     if args.until_end and not _has_start(args):

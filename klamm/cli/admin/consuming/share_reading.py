@@ -14,8 +14,8 @@ from client.consumer.consumer import Polled
 from client.consumer.share_consumer import ShareConsumer
 from klamm.cli.admin import output, streams
 from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.consuming.record_printer import RecordPrinter
 from klamm.cli.admin.failures import CommandError, ExitStatus
-from klamm.cli.admin.record_printer import RecordPrinter
 from protocol.messages.log_offsets import LATEST
 from protocol.names import TopicPartition
 

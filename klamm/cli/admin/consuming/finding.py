@@ -18,8 +18,8 @@ from client.search.record_search import RecordSearch
 from client.search.scan import FoundRecord, scan
 from klamm.cli.admin import output, streams
 from klamm.cli.admin.cluster import CommandClient
+from klamm.cli.admin.consuming.record_printer import RecordPrinter
 from klamm.cli.admin.failures import CommandError, ExitStatus, as_failure
-from klamm.cli.admin.record_printer import RecordPrinter
 from klamm.cli.admin.status_line import StatusLine
 from protocol.names import TopicPartition
 
@@ -61,7 +61,7 @@ class RecordFinder:
         )
         search = RecordSearch(
             ClusterLogs(brokers, brokers.timeout_ms),
-            lambda order: streams.on_a_thread(lambda: scan(order, self._decode)),
+            lambda order: streams.on_a_thread(lambda: scan(brokers.host.disk, order, self._decode)),
             scope,
         )
         with StatusLine(_QUIET_S) as status:
