@@ -96,6 +96,12 @@ groups:
         annotations:
           summary: "{{ $labels.group }} is {{ $value }} behind on {{ $labels.topic }}, and losing."
 
+      - alert: KlammGroupLostRecords
+        expr: delta(klamm_group_expired_unread[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Records of {{ $labels.topic }} expire before {{ $labels.group }} reads them."
+
       - alert: KlammMetricsIncomplete
         expr: klamm_group_lag_complete == 0 or klamm_series_omitted > 0
         for: 15m

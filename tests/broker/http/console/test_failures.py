@@ -6,6 +6,7 @@ Brokers 1 to 3 have the replicas, and broker 4 has none.
 import re
 
 import pytest
+from kazoo.client import KazooClient
 from playwright.sync_api import expect
 
 from broker.coordinators.runtime.runtime import partition_for
@@ -13,8 +14,8 @@ from protocol.names import OFFSETS_TOPIC
 from tests.harness.cli.command import Klamm
 from tests.harness.http.console import figure, link, refresh
 from tests.harness.http.figures import column, records
-from tests.harness.http.support import Port, commit
-from tests.harness.requests import append, create_topic
+from tests.harness.http.support import Port, batch, commit
+from tests.harness.requests import append, create_topic, delete_topic
 from tests.harness.servers.cluster import Cluster
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
@@ -144,3 +145,47 @@ def test_a_broker_that_is_cut_off_from_zookeeper_gives_no_stale_figures(page, cl
         assert (scrape("brokers"), scrape("offline_partitions")) == (None, None)
     finally:
         zookeeper.resume()
+
+
+def test_a_broker_whose_chroot_is_deleted_gives_no_stale_figures(page, zookeeper, tmp_path):
+    cluster = Cluster(tmp_path, zookeeper, size=1)
+    port = Port(cluster[1])
+    with cluster:
+        create_topic(cluster[1].address, "t")
+        admin = KazooClient(zookeeper.address)
+        admin.start()
+        cluster[1].pause()  # or it would write /controller anew in between
+        try:
+            admin.delete(cluster.connect.removeprefix(zookeeper.address), recursive=True)
+        finally:
+            cluster[1].resume()
+            admin.stop()
+            admin.close()
+        page.goto(port.url)
+        expect(page.locator("#notices")).to_contain_text("cut off from the cluster")
+        expect(figure(page, "Brokers")).to_have_text(DASH)
+        assert not re.search("Errno|Error|Exception", page.locator("main").inner_text())
+        assert port.scrape()("brokers") is None
+
+
+def test_a_replica_that_a_reassignment_has_yet_to_fill_is_not_missing(cluster, klamm):
+    port = cluster.ports[1]
+    create_topic(klamm.address, "moved", assignment=[[1]])
+    with Wire(klamm.address) as wire:
+        for _ in range(8):
+            append(wire, "moved", batch(bytes(900_000)))
+    plan = b'{"version": 1, "partitions": [{"topic": "moved", "partition": 0, "replicas": [4]}]}'
+    try:
+        with klamm.running("reassign run - --throttle 1024") as moving:
+            moving.stdin.write(plan)
+            moving.stdin.close()
+            eventually(lambda: len(cluster.partition("moved").replica_nodes) == 2)
+            [row] = port.api("topic", name="moved")["rows"]
+            assert (sorted(row["replicas"]), row["isr"], row["condition"]) == (
+                [1, 4],
+                [1],
+                "in_sync",
+            )
+            assert port.scrape()("under_replicated_partitions") == 0
+    finally:
+        delete_topic(klamm.address, "moved")
