@@ -65,6 +65,8 @@ for example:
 def main(arguments: Sequence[str]) -> int:
     """Run a command line, and return the exit status."""
     name, rest = _choose(arguments)
+    if name == "serve":
+        _import_asyncio_without_tls()
     parser, module = load_command(name)
     gc.freeze()  # what has been imported lasts, so the collector need never look at it
     try:
@@ -74,6 +76,17 @@ def main(arguments: Sequence[str]) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _import_asyncio_without_tls() -> None:
+    """Keep asyncio from loading OpenSSL, which takes 4 MB. It then acts as on a Python without ssl.
+
+    A broker does not use asyncio's TLS, and imports ssl itself if its settings need that.
+    """
+    if "ssl" not in sys.modules:
+        sys.modules["ssl"] = None  # type: ignore[assignment]
+        import_module("asyncio")
+        del sys.modules["ssl"]
 
 
 def load_command(name: str) -> tuple[StrictParser, ModuleType]:

@@ -3,14 +3,17 @@
 The rule behind each case is that the console must be no easier a way in than the listeners.
 """
 
+import re
+
 from broker.config.broker_config import BrokerConfig
 from broker.security.authentication.config import LoginConfig
-from host.real.http.access import is_loopback
 
 IN_THE_CLEAR = (
     "A password would cross the network unencrypted. Set http.ssl.keystore.location, or name an "
     "HTTPS proxy in http.trusted.proxies, or set http.cleartext.login.enable=true."
 )
+# Every start with the port loads this module, and `ipaddress` would cost it memory.
+_LOOPBACK = r"localhost|127(\.[0-9]+){3}|::1"
 _GIVE_A_LOGIN = "Set http.password, or turn the login off with http.authentication.method=NONE."
 _ANONYMOUS = "This broker asks its clients who they are, and the console's login is off."
 
@@ -24,7 +27,7 @@ class ConsolePolicy:
             for name, protocol in config.protocols.items()
             if "SSL" in protocol
         )
-        self._is_on_network = not is_loopback(http.host) or bool(http.trusted_proxies)
+        self._is_on_network = not re.fullmatch(_LOOPBACK, http.host) or bool(http.trusted_proxies)
         self.has_login = not http.login_is_off and (self._has_sasl or bool(http.password))
         self.why_closed = self._why_closed()  # if set, only /health is served
 
