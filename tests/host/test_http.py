@@ -2,9 +2,12 @@
 
 import asyncio
 import os
+import select
 import socket
 import sys
+from contextlib import ExitStack
 from email.message import Message
+from itertools import chain
 
 import pytest
 
@@ -12,6 +15,7 @@ from host.http import HttpError, HttpRequest, HttpResponse
 from host.network import Address
 from host.real.http.access import HttpAccessPolicy
 from host.real.http.local_peers import peer_user
+from host.real.http.places import ConnectionPlaces
 from host.real.http.server import HttpServer
 
 POST = b"POST / HTTP/1.1\r\nConnection: close\r\n"
@@ -76,15 +80,31 @@ def test_only_so_many_large_bodies_are_read_at_once():
 
 def test_a_client_that_dribbles_loses_its_place():
     async def scenario(connect):
-        (slow, dribble), (turned_away, _other) = await connect(), await connect()
-        assert await turned_away.read() == b""
+        slow, dribble = await connect()
         dribble.write(b"GET /")
         ended = asyncio.gather(slow.read(), return_exceptions=True)
         async with asyncio.timeout(30):
             while not (await asyncio.wait([ended], timeout=0.05))[0]:
                 dribble.write(b"a")
 
-    with_server(scenario, max_connections=1, timeout_s=1)
+    with_server(scenario, timeout_s=1)
+
+
+def test_at_the_limit_the_longest_wait_of_the_peer_with_the_most_ends():
+    places, pairs = ConnectionPlaces(4), [socket.socketpair() for _ in range(5)]
+    for (ours, _), peer in zip(pairs[:4], "abbb", strict=True):
+        assert places.admit(ours, peer)
+    with places.handling(pairs[1][0]):
+        assert places.admit(pairs[4][0], "c")
+    assert select.select([theirs for _, theirs in pairs], [], [], 0)[0] == [pairs[2][1]]
+    with pytest.raises(ConnectionAbortedError), places.handling(pairs[2][0]):
+        pass
+    with ExitStack() as handled:
+        for index in 0, 1, 3, 4:
+            handled.enter_context(places.handling(pairs[index][0]))
+        assert not places.admit(pairs[2][0], "d")
+    for each in chain(*pairs):
+        each.close()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who owns a socket")

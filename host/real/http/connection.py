@@ -6,7 +6,6 @@ http.server parses the request line and the headers. This adds the body, and all
 import io
 import re
 import socket
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from urllib.parse import parse_qs
 
 from host.http import HttpError, HttpOptions, HttpRequest, HttpResponse
 from host.real.http.local_peers import peer_user
+from host.real.http.places import LargeBodies
 
 _HEAD_BYTES = 64 << 10
 _LARGE_BODY_BYTES = 64 << 10
@@ -62,7 +62,7 @@ class HttpConnection(BaseHTTPRequestHandler):
         connection: socket.socket,
         respond: Callable[[HttpRequest], HttpResponse],
         options: HttpOptions,
-        large_bodies: threading.Semaphore,
+        large_bodies: LargeBodies,
     ) -> None:
         """Serve the connection to its end: http.server does all of that in its constructor."""
         self._respond, self._options = respond, options
@@ -117,13 +117,9 @@ class HttpConnection(BaseHTTPRequestHandler):
         if "Transfer-Encoding" not in self.headers and self._declared_bytes() <= _LARGE_BODY_BYTES:
             yield
             return
-        if not self._large_bodies.acquire(timeout=self._options.timeout_s):
-            raise HttpError(503, "Too many large requests are under way.")
-        try:
+        with self._large_bodies.turn(self._options.timeout_s):
             self._input.allow(self._options.timeout_s, 0)
             yield
-        finally:
-            self._large_bodies.release()
 
     def _declared_bytes(self) -> int:
         text = ",".join(self.headers.get_all("Content-Length", ["0"])).strip()

@@ -11,10 +11,12 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from host.http import HttpError, HttpOptions, HttpRequest, HttpResponse
 from host.network import Address
+from host.real.http.places import ConnectionPlaces, LargeBodies
 from host.tasks import log_fault
 
 if TYPE_CHECKING:
@@ -55,8 +57,8 @@ class HttpServer:
         self._socket.setblocking(False)
         self.address = Address(*self._socket.getsockname()[:2])
         self._closed = False
-        self._places = threading.Semaphore(max_connections)
-        self._large_bodies = threading.Semaphore(max_large_bodies)
+        self._places = ConnectionPlaces(max_connections)
+        self._large_bodies = LargeBodies(reading=max_large_bodies, waiting=max_connections)
         self._watch()
 
     def use_tls(self, tls: "SSLContext") -> None:
@@ -76,12 +78,20 @@ class HttpServer:
 
     def _accept(self) -> None:
         try:
-            connection, _ = self._socket.accept()
+            connection, peer = self._socket.accept()
         except OSError:  # without a free descriptor the socket stays readable, so do not spin
             self._loop.remove_reader(self._socket)
             self._loop.call_later(_ACCEPT_PAUSE_S, self._watch)
             return
-        if self._places.acquire(blocking=False):
+        if self._tls:
+            try:  # the first read does the handshake, on the connection's thread
+                connection = self._tls.wrap_socket(
+                    connection, server_side=True, do_handshake_on_connect=False
+                )
+            except OSError:  # the client has gone already
+                connection.close()
+                return
+        if self._places.admit(connection, peer[0]):
             threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
         else:
             connection.close()
@@ -94,18 +104,19 @@ class HttpServer:
             with suppress(OSError, CancelledError):  # the client has gone, or the loop has
                 client.settimeout(self._options.timeout_s)
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                if self._tls:
-                    client = self._tls.wrap_socket(client, server_side=True)
-                HttpConnection(client, self._respond, self._options, self._large_bodies)
+                respond = partial(self._respond, client)
+                HttpConnection(client, respond, self._options, self._large_bodies)
         finally:
+            self._places.release(client)
             client.close()
-            self._places.release()
 
-    def _respond(self, request: HttpRequest) -> HttpResponse:
+    def _respond(self, client: socket.socket, request: HttpRequest) -> HttpResponse:
         """Hand a request from its connection's thread to the loop, and wait for the response."""
         if self._closed:
             raise HttpError(503, "The server is stopping.")
-        return asyncio.run_coroutine_threadsafe(self._call_handler(request), self._loop).result()
+        with self._places.handling(client):
+            answer = asyncio.run_coroutine_threadsafe(self._call_handler(request), self._loop)
+            return answer.result()
 
     async def _call_handler(self, request: HttpRequest) -> HttpResponse:
         try:

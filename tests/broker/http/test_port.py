@@ -3,6 +3,7 @@
 import re
 import socket
 import sys
+from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -40,11 +41,24 @@ def test_without_the_setting_nothing_listens_and_nothing_is_imported(tmp_path):
     assert not imported & {"broker.http", "host.real.http", "http.server"}
 
 
-def test_a_start_does_not_load_the_pages(tmp_path):
+def test_a_start_loads_neither_the_pages_nor_the_login(tmp_path):
     program = sys.executable, "-X", "importtime", "-P", "-m", "klamm"
     with Broker(tmp_path, {"http.port": 0}, program=program) as broker:
         imported = set(re.findall(r"\| +(\S+)$", broker.log_text(), re.MULTILINE))
-    assert imported & {"broker.http.port", "broker.http.pages"} == {"broker.http.port"}
+    assert "broker.http.port" in imported
+    assert not imported & {"broker.http.pages", "host.real.http.access"}
+    assert not imported & {"hashlib", "ipaddress", "_ssl"}
+
+
+@pytest.mark.parametrize(
+    "sent", [b"", b"GET / HT", b"POST /api/login HTTP/1.1\r\nContent-Length: 99999\r\n\r\n"]
+)
+def test_connections_that_never_finish_a_request_leave_room_for_health(port, sent):
+    with ExitStack() as held:
+        for _ in range(150):
+            silent = socket.create_connection(("127.0.0.1", port.number))
+            held.enter_context(silent).sendall(sent)
+        assert port.health() == (200, "ok\n")
 
 
 @pytest.mark.parametrize("host", ["localhost", "LOCALHOST.:80", "[::1]:1", "ops.example:8443"])
