@@ -10,7 +10,7 @@ import logging
 from collections.abc import Mapping
 
 from broker.http.access.caller import CallerFinder, ConsoleCaller
-from broker.http.access.guesses import GuessLimit
+from broker.http.access.guesses import GuessLimit, LoginAttempt
 from broker.http.access.policy import IN_THE_CLEAR, ConsolePolicy
 from broker.http.access.sessions import ConsoleSessions
 from broker.http.access.users import ConsoleUsers, ProvenUser
@@ -35,7 +35,7 @@ class ConsoleLogin:
     def __init__(
         self, wiring: Wiring, policy: ConsolePolicy, security: Mapping[str, ListenerSecurity]
     ) -> None:
-        config, clock = wiring.config, wiring.host.clock
+        config, clock, random = wiring.config, wiring.host.clock, wiring.host.random
         listeners = [security[name] for name in config.user_listeners]
         self._policy = policy
         self._authorizer = wiring.authorizer
@@ -46,8 +46,8 @@ class ConsoleLogin:
         )
         self._callers = CallerFinder(config.http)
         self._users = ConsoleUsers(config.http, listeners)
-        self._sessions = ConsoleSessions(clock, config.http.session_timeout_ms)
-        self._guesses = GuessLimit(clock)
+        self._sessions = ConsoleSessions(clock, random, config.http.session_timeout_ms)
+        self._guesses = GuessLimit(clock, random)
 
     def viewer(self, request: HttpRequest) -> Viewer:
         """Return who asks for a page or an action, or raise a 401."""
@@ -120,7 +120,8 @@ class ConsoleLogin:
         self, caller: ConsoleCaller, name: str | None, secret: str
     ) -> ProvenUser | None:
         """Check a password, or without a name a token. Raises a 429 after too many failures."""
-        self._guesses.charge(caller.address, name or "")
+        attempt = LoginAttempt(caller.address, name, secret)
+        self._guesses.charge(attempt)
         try:
             if name is None:
                 user = await self._users.by_token(secret.strip())
@@ -131,7 +132,7 @@ class ConsoleLogin:
             log.warning("Failed login%s from %s on the console: %s", claim, caller.address, error)
             await asyncio.sleep(self._failure_delay_ms / 1000)
             return None
-        self._guesses.refund(caller.address, name or "")
+        self._guesses.refund(attempt)
         return user
 
     def _viewer(self, caller: ConsoleCaller, user: ProvenUser | None) -> Viewer:

@@ -7,7 +7,7 @@ consoles on one host never replace each other's.
 """
 
 import hashlib
-import secrets
+from random import Random
 from typing import NamedTuple
 
 from broker.http.access.users import ProvenUser
@@ -26,15 +26,16 @@ class ConsoleSession(NamedTuple):
 
 
 class ConsoleSessions:
-    def __init__(self, clock: Clock, lifetime_ms: int) -> None:
+    def __init__(self, clock: Clock, random: Random, lifetime_ms: int) -> None:
         self._clock = clock
+        self._random = random
         self._lifetime_ms = lifetime_ms
         self._sessions: dict[bytes, ConsoleSession] = {}  # by a digest of the secrets, oldest first
 
     def begin(self, user: ProvenUser, uses_https: bool) -> tuple[str, str]:
         """Return the page's key, and the value of Set-Cookie."""
         self._make_room(user.name)
-        key, secret = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
+        key, secret = self._random.randbytes(32).hex(), self._random.randbytes(32).hex()
         lifetime_ms = min(self._lifetime_ms, user.lifetime_ms or self._lifetime_ms)
         end_ms = self._clock.monotonic_ms() + lifetime_ms
         self._sessions[_digest(key, secret)] = ConsoleSession(user, end_ms)
@@ -68,9 +69,8 @@ class ConsoleSessions:
 def _secrets(request: HttpRequest) -> tuple[str, str]:
     """Return the key and the cookie's value. http.cookies would give up at another's odd cookie."""
     key = str(request.headers.get(KEY_HEADER) or request.query.get(KEY_PARAMETER, [""])[-1])
-    cookies = ";".join(map(str, request.headers.get_all("Cookie", ()))).split(";")
-    values = dict(cookie.strip().partition("=")[::2] for cookie in cookies)
-    return key, values.get(_cookie_name(key), "")
+    cookies = ";".join(map(str, request.headers.get_all("Cookie", ())))
+    return key, cookies.partition(f"{_cookie_name(key)}=")[2].partition(";")[0].strip()
 
 
 def _cookie_name(key: str) -> str:
