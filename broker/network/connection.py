@@ -22,7 +22,7 @@ from typing import Any
 
 from broker.network.admission import Admission, throttle_and_encode
 from broker.network.memory_pool import FREE_BYTES
-from broker.network.request_channel import QueuedRequest
+from broker.network.request_channel import MAX_REQUEST_BYTES, QueuedRequest
 from broker.network.request_context import ANONYMOUS, CloseConnectionError, DelayedResponse
 from broker.network.request_header import HeaderReader, RequestHeader, Router
 from broker.network.responses import EncodedResponse, PendingResponse, ResponseQueue
@@ -174,23 +174,41 @@ class Connection:
                 self._await_handler(response, self._serve_large(response, frame), may_wait=False)
             )
             return True
-        size_bytes, joint, queue = len(frame), route.joint_handler, self._server.request_channel
+        return self._handle(header, correlation_id, request, len(frame), since_ms)
+
+    def _handle(
+        self,
+        header: RequestHeader,
+        correlation_id: int,
+        request: Any,
+        size_bytes: int,
+        since_ms: int,
+    ) -> bool:
+        """Call a handler, or queue the request. Return False if it has to wait for queued ones."""
+        route, tenant, queue = (
+            header.route,
+            self._admission.requester.tenant,
+            self._server.request_channel,
+        )
         # A tenant pays for the time of its own turns, so its requests are served in those.
-        if (
-            joint
-            and queue.has_place(size_bytes, self._frames.held_bytes)
-            and not requester.tenant
-            and joint.take(header.context, request)
-        ):
+        joint = route.joint_handler if size_bytes <= MAX_REQUEST_BYTES and not tenant else None
+        taken = joint and joint.take(header.context, request)
+        if taken and queue.has_place(size_bytes, self._frames.held_bytes):
             self._has_queued = True
-            queue.add(QueuedRequest(self, header, correlation_id, request, size_bytes, since_ms))
-        elif self._has_queued:
+            queue.add(
+                QueuedRequest(self, header, correlation_id, request, taken, size_bytes, since_ms)
+            )
+            return True
+        if self._has_queued:
             return False
-        else:
-            if requester.tenant:
-                requester.tenant.admit(header.traits.byte_quota, request, size_bytes + 4)
-            answer = route.handle(header.context, request)
-            self._take_answer(header, correlation_id, request, size_bytes, answer, since_ms)
+        if tenant:
+            tenant.admit(header.traits.byte_quota, request, size_bytes + 4)
+        answer = (
+            joint.handle_all([taken])[0]
+            if joint and taken
+            else route.handle(header.context, request)
+        )
+        self._take_answer(header, correlation_id, request, size_bytes, answer, since_ms)
         return True
 
     def _take_answer(

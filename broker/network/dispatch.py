@@ -26,13 +26,19 @@ Interceptor: TypeAlias = Callable[[Handler], Handler]
 
 
 class JointHandler(Protocol):
-    """Handles many requests of one API in one call. See request_channel.py."""
+    """Handles the small and plain requests of one API, many in one call. See request_channel.py."""
 
-    def take(self, context: RequestContext, request: Any) -> bool:
-        """Whether `handle_all` can serve a request. If so, copy what points into its frame."""
+    def take(self, context: RequestContext, request: Any) -> object | None:
+        """Return what `handle_all` needs of a request, or None if that cannot serve it.
 
-    def handle_all(self, requests: list[tuple[RequestContext, Any]]) -> list[Any]:
-        """Have the requests take effect in order. Return a response or a delayed one for each."""
+        This has no effect, and the result does not point into the request's frame.
+        """
+
+    def handle_all(self, taken: list[Any]) -> list[Any]:
+        """Have the requests take effect in order, and return an answer for each.
+
+        That is a response, a `DelayedResponse`, or the bytes of a response without errors.
+        """
 
 
 @dataclass(slots=True, eq=False)
@@ -70,7 +76,7 @@ class Dispatch:
             self._served[api.key] = api, intercept(handle) if intercept else handle
 
     def serve_jointly(self, api: apis.ApiSpec, handler: JointHandler) -> None:
-        """Let a second handler take an API's requests when many come at once."""
+        """Let a second handler take an API's small and plain requests."""
         self._joint_handlers[api.key] = handler
 
     def route(self, key: int, version: int) -> ApiRoute:

@@ -19,7 +19,7 @@ from broker.network.request_header import RequestHeader
 from host import Host
 
 MANY_REQUESTS = 6  # in one pass. Fewer gain nothing from being queued
-MAX_REQUEST_BYTES = 4 << 10
+MAX_REQUEST_BYTES = 4 << 10  # a larger request is not offered to a joint handler
 
 # A queue this full takes no more until the end of the pass. That bounds how long it holds the loop.
 MAX_REQUESTS = 128
@@ -42,6 +42,7 @@ class QueuedRequest:
     header: RequestHeader
     correlation_id: int
     request: Any
+    taken: object  # what the joint handler has made of it
     size_bytes: int
     since_ms: int
 
@@ -56,8 +57,6 @@ class RequestChannel:
 
     def has_place(self, size_bytes: int, following_bytes: int) -> bool:
         """Whether to queue a request, behind which its connection has received so much more."""
-        if size_bytes > MAX_REQUEST_BYTES:
-            return False
         if waiting := len(self._waiting):
             return waiting < MAX_REQUESTS and self._bytes < MAX_BYTES
         return self._host.count_ready_sockets() + following_bytes // size_bytes >= MANY_REQUESTS
@@ -75,7 +74,7 @@ class RequestChannel:
         if not (handler := waiting and waiting[0].header.route.joint_handler):
             return
         try:
-            answers = handler.handle_all([(each.header.context, each.request) for each in waiting])
+            answers = handler.handle_all([each.taken for each in waiting])
         except Exception as fault:  # nobody knows which of them have taken effect
             self._host.tasks.on_fault(fault)
             answers = [CloseConnectionError("an internal error has failed its request")] * len(

@@ -53,7 +53,7 @@ class ApiMetrics(Histogram):
         else:
             self.counts[0] += 1
         self.sent_bytes += size_bytes
-        if response is None:
+        if response is None or type(response) is bytes:  # one that is encoded has no errors
             return
         if api is apis.PRODUCE:
             for topic in response.responses:

@@ -116,7 +116,11 @@ class ResponseQueue:
         start = len(head)
         head += route.header
         try:
-            parts: list[Any] = route.write(response, head, AT_ONCE_ELEMENTS)
+            if type(response) is bytes:  # a joint handler has encoded it
+                head += response
+                parts: list[Any] = [head]
+            else:
+                parts = route.write(response, head, AT_ONCE_ELEMENTS)
         except TooManyElementsError:
             del head[start:]
             raise

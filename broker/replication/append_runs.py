@@ -17,32 +17,36 @@ from storage.producer_state.producers import is_next_batch
 
 
 @dataclass(eq=False, slots=True)
-class CheckedBatch:
-    """A batch whose records are sound, and which is not part of a transaction."""
+class PendingBatch:
+    """A client's batch on its way into a log. It is not part of a transaction."""
 
     data: memoryview
-    header: Header
     acks: int
     account: PrincipalAccount
-    # An error is a copy, since the traceback of the original would lead back to this object.
+    header: Header = field(init=False)  # is known once its records have been checked
     outcome: Appended | KafkaError = field(init=False)
 
+    def fail(self, error: KafkaError) -> None:
+        """An error's traceback would lead back to this object, and so make a reference cycle."""
+        error.__cause__ = error.__context__ = None
+        self.outcome = error.with_traceback(None)
 
-def append_in_runs(partition: Partition, batches: list[CheckedBatch]) -> None:
-    """Append batches in their order, and give each its outcome."""
+
+def append_in_runs(partition: Partition, batches: list[PendingBatch]) -> None:
+    """Append checked batches in their order, and give each its outcome."""
     for run in _runs(partition, batches) if len(batches) > 1 else (batches,):
         if len(run) == 1 or not _append_together(partition, run):
             for batch in run:
                 _append_alone(partition, batch)
 
 
-def _runs(partition: Partition, batches: list[CheckedBatch]) -> Iterator[list[CheckedBatch]]:
+def _runs(partition: Partition, batches: list[PendingBatch]) -> Iterator[list[PendingBatch]]:
     """Cut batches into runs. The caller must append each before it asks for the next.
 
     A batch is a run of its own if there is anything to decide about it: it may be a retry, out of
     order, from a fenced producer, or the first from a new one.
     """
-    run: list[CheckedBatch] = []
+    run: list[PendingBatch] = []
     latest: dict[int, Header] = {}  # in this run, by producer id
     for batch in batches:
         header = batch.header
@@ -58,7 +62,7 @@ def _runs(partition: Partition, batches: list[CheckedBatch]) -> Iterator[list[Ch
         yield run
 
 
-def _append_together(partition: Partition, run: list[CheckedBatch]) -> bool:
+def _append_together(partition: Partition, run: list[PendingBatch]) -> bool:
     """Return False, with nothing done, if the partition cannot take these in one write."""
     data = bytearray().join([batch.data for batch in run])
     headers = [(batch.header, batch.account) for batch in run]
@@ -66,17 +70,17 @@ def _append_together(partition: Partition, run: list[CheckedBatch]) -> bool:
         appended = partition.append_run_to_leader(data, headers, min([each.acks for each in run]))
     except KafkaError as error:
         for batch in run:
-            batch.outcome = KafkaError(error.code, error.message)
+            batch.fail(error)
         return True
     for batch, outcome in zip(run, appended, strict=False):
         batch.outcome = outcome
     return bool(appended)
 
 
-def _append_alone(partition: Partition, batch: CheckedBatch) -> None:
+def _append_alone(partition: Partition, batch: PendingBatch) -> None:
     try:
         batch.outcome = partition.append_records_to_leader(
             batch.data, batch.acks, account=batch.account, from_client=False
         )
     except KafkaError as error:
-        batch.outcome = KafkaError(error.code, error.message)
+        batch.fail(error)

@@ -11,8 +11,8 @@ A request takes four steps, and the methods of `ProduceHandler` follow in that o
    high watermark passes it. If the topic's flush settings ask for an fsync, acks=1 waits for that.
 
 A request with many batches, and a batch that takes long to check, go in time slices. The connection
-starts no other request meanwhile, so a producer's batches keep their order. Small requests that
-come in great numbers take the same steps together, in joint_produce.py.
+starts no other request meanwhile, so a producer's batches keep their order. A request with just one
+small batch takes the same steps by a shorter way, and together with others, in joint_produce.py.
 
 From version 13 topics go by id. Each gets its name before the first step, or "" if its id is
 unknown. The partition must still have that id at the append, since a name can be reused.
@@ -117,7 +117,7 @@ class ProduceHandler:
         if may_wait and (wait_ms := (yield from self._throttle_wait_ms(request))):
             produce.answer = self._serve_after(wait_ms, context, request)
             return
-        denied = (yield from self.authorize(context, request)) if self.authorizer.enabled else {}
+        denied = (yield from self._authorize(context, request)) if self.authorizer.enabled else {}
         if request.transactional_id is not None and not guard:
             guard = yield from self._verify_transaction(produce, request.transactional_id, denied)
             if guard and not guard.answer.done:
@@ -170,7 +170,7 @@ class ProduceHandler:
 
     # 1. Authorize
 
-    def authorize(self, context: RequestContext, request: ProduceRequest) -> Steps[dict[str, int]]:
+    def _authorize(self, context: RequestContext, request: ProduceRequest) -> Steps[dict[str, int]]:
         """Return an error code for each topic that the client may not write to."""
         refusal, name = self.authorizer.refusal, request.transactional_id
         denied: dict[str, int] = {}
@@ -221,7 +221,7 @@ class ProduceHandler:
         for count, (topic, index, header) in enumerate(batches, 1):
             if header.producer_id >= 0 and topic not in denied and topic not in INTERNAL_TOPICS:
                 producer = producer or (header.producer_id, header.producer_epoch)
-                with suppress(KafkaError):  # `validate` will report it
+                with suppress(KafkaError):  # `_validate` will report it
                     partitions[self.replicas.leader(topic, index)] = None
             if not count % _LOOKUPS_IN_A_STEP:
                 yield
@@ -236,7 +236,7 @@ class ProduceHandler:
             adds=version >= 12,
         )
 
-    def validate(
+    def _validate(
         self, produce: DelayedProduce, topic: str, index: int, batch: memoryview, guard: _Guard
     ) -> Partition:
         """Return the partition if it may take a batch with this header, or raise KafkaError."""
@@ -269,7 +269,7 @@ class ProduceHandler:
             return False
         if size_bytes > _AT_ONCE_COMPRESSED_BYTES and batch[FLAGS_POSITION] & CODEC_MASK:
             return False
-        partition = self.validate(produce, topic, result.index, batch, guard)
+        partition = self._validate(produce, topic, result.index, batch, guard)
         if partition.log.config.validated_sides:
             return False
         account = self.accounts[produce.context.principal]
@@ -287,7 +287,7 @@ class ProduceHandler:
     ) -> Steps[None]:
         """Check a batch in steps, converting it if it is a message set, and then append it."""
         index, is_old = result.index, produce.context.version < 3
-        partition = self.validate(produce, topic, index, _NO_RECORDS if is_old else batch, guard)
+        partition = self._validate(produce, topic, index, _NO_RECORDS if is_old else batch, guard)
         if len(batch) > _LONG_STEP_BYTES:
             yield from BEFORE_A_LONG_STEP
         if partition.log.config.validated_sides:
@@ -297,14 +297,14 @@ class ProduceHandler:
             nonlocal batch
             if is_old:
                 batch = memoryview((yield from legacy.to_batch_in_steps(batch)))
-                self.validate(produce, topic, index, batch, guard)
+                self._validate(produce, topic, index, batch, guard)
             config, now_ms = partition.log.config, self.clock.now_ms
             return (yield from validate_in_steps(batch, config, now_ms, self.max_unpacked_bytes))
 
         is_packed = is_old or batch[FLAGS_POSITION] & CODEC_MASK
         checked = yield from self._unpacking.holding(produce, check()) if is_packed else check()
         # The leader may have changed during a pause, and the producer's transaction may have ended.
-        if self.validate(produce, topic, index, batch, guard) is not partition:
+        if self._validate(produce, topic, index, batch, guard) is not partition:
             raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
         acks, account = produce.request.acks, self.accounts[produce.context.principal]
         appended = partition.append_records_to_leader(

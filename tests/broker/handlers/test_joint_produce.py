@@ -7,8 +7,9 @@ import pytest
 
 from controller.metadata.acls import Operation, Resource
 from protocol.errors import Code
+from protocol.messages.produce import ProduceRequest
 from protocol.records import compression
-from tests.harness.asking import batch_of, list_request, now_ms, produced, values
+from tests.harness.asking import batch_of, list_request, now_ms, produced, trim, values
 from tests.harness.differential import build
 from tests.harness.requests import create_topic, describe, produce_request
 from tests.harness.servers.broker import Broker
@@ -23,6 +24,10 @@ KINDS = [*["sound"] * 40, "retry", "gap", "fenced", "bump", "crc", "large", "lz4
 def broker(tmp_path_factory):
     properties = {"log.flush.interval.messages": 2**63 - 1}
     with Broker(tmp_path_factory.mktemp("broker"), properties) as broker:
+        with Wire(
+            broker.address
+        ) as wire:  # a client with a quota is served by the ordinary handler
+            wire.call(build.set_quotas([("client-id", "tenant")], ("producer_byte_rate", 1e12)))
         yield broker
 
 
@@ -68,14 +73,27 @@ def stored(broker, topic):
     return {(path.parent.name[-1], path.name): path.read_bytes() for path in paths}
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_requests_that_come_together_leave_the_same_answers_and_files(broker, seed):
+@pytest.mark.parametrize(("seed", "version"), list(enumerate([3, 7, 9, 12])))
+def test_requests_that_come_together_leave_the_same_answers_and_files(broker, seed, version):
     alone, together, at_ms = f"alone{seed}", f"together{seed}", now_ms()
+
+    def version_of(request):
+        return version if isinstance(request, ProduceRequest) else None
+
+    def call(wire, request):
+        return wire.call(request, version_of(request))
+
     for topic in (alone, together):
         create_topic(broker.address, topic, 2, settings={"segment.bytes": 20_000})
+    with Wire(broker.address, client_id="tenant") as wire:
+        expected = [call(wire, request) for request in mixed_requests(alone, seed, at_ms)]
     with Wire(broker.address) as wire:
-        expected = [wire.call(request) for request in mixed_requests(alone, seed, at_ms)]
-        found = pipelined(wire, mixed_requests(together, seed, at_ms))
+        requests = mixed_requests(together, seed, at_ms)
+        found = [call(wire, request) for request in requests[:50]]
+        wire.socket.sendall(
+            b"".join([wire.frame(each, version_of(each)) for each in requests[50:]])
+        )
+        found += [wire.receive() for _ in requests[50:]]
 
     assert [repr(each).replace(together, alone) for each in found] == list(map(repr, expected))
     assert stored(broker, together) == stored(broker, alone)
@@ -86,19 +104,28 @@ def test_requests_that_come_together_leave_the_same_answers_and_files(broker, se
     }
 
 
-def test_topics_that_go_by_id_and_the_brokers_time_work_for_many_at_once(broker):
-    create_topic(broker.address, "timed", settings={"message.timestamp.type": "LogAppendTime"})
+def test_an_acknowledgement_has_the_present_log_start_offset(broker):
+    create_topic(broker.address, "trimmed")
+    with Wire(broker.address) as wire:
+        assert produced(wire, "trimmed", batch_of(b"a", b"b")).log_start_offset == 0
+        trim(wire, "trimmed", 2)
+        assert produced(wire, "trimmed", batch_of(b"c")).log_start_offset == 2
+
+
+@pytest.mark.parametrize("kind", ["CreateTime", "LogAppendTime"])
+def test_topics_that_go_by_id_and_the_brokers_time_work_for_many_at_once(broker, kind):
+    create_topic(broker.address, kind, settings={"message.timestamp.type": kind})
     requests = [produce_request("", batch_of(b"%d" % n, timestamp=1)) for n in range(20)]
     with Wire(broker.address) as wire:
-        topic_id = describe(wire, "timed").topics[0].topic_id
+        topic_id = describe(wire, kind).topics[0].topic_id
         for request in requests:
             request.topic_data[0].topic_id = topic_id
         began_ms, responses = now_ms(), pipelined(wire, requests, 13)
-        assert values(wire, "timed") == [b"%d" % n for n in range(20)]
+        assert values(wire, kind) == [b"%d" % n for n in range(20)]
     assert {each.responses[0].topic_id for each in responses} == {topic_id}
     results = [each.responses[0].partition_responses[0] for each in responses]
     assert [result.base_offset for result in results] == list(range(20))
-    assert min(result.log_append_time_ms for result in results) >= began_ms
+    assert {result.log_append_time_ms >= began_ms for result in results} == {kind != "CreateTime"}
 
 
 def test_writes_before_a_malformed_request_are_stored(broker):
