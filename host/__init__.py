@@ -33,6 +33,10 @@ class Blocking(Protocol):
         """Run work that waits for a device on a thread. Cancelling does not stop the work."""
 
 
+def _by_timestamp(topic_id: bytes, partition: int, offset: int, timestamp_ms: int) -> int:
+    return timestamp_ms
+
+
 async def _leave_to_first_use(module: str) -> None:
     """Do nothing. A simulation must run alike whether or not a module is loaded already."""
 
@@ -54,6 +58,9 @@ class Host:
     count_ready_sockets: Callable[[], int] = lambda: 0  # how many this pass of the loop serves
     # Imports a module on a thread, for one that would hold the loop at its first use.
     preload: Callable[[str], Awaitable[None]] = _leave_to_first_use
+    # Says when, by `clock`, a record counts as written. That differs from its timestamp only where
+    # a test has moved this clock ahead of the producers' clocks.
+    written_ms: Callable[[bytes, int, int, int], int] = _by_timestamp
 
     def new_uuid(self) -> bytes:
         """Return a random id, as for a topic.

@@ -16,6 +16,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from broker.coordinators.groups.classic.group import ClassicGroup
+from broker.coordinators.groups.classic.members import ClassicMember
 from broker.coordinators.groups.metadata_manager import GroupMetadataManager
 from broker.coordinators.groups.offsets.expiry import EXPIRY_TIMER, deadlines
 from broker.coordinators.runtime.runner import ShardRunner
@@ -31,8 +32,11 @@ from protocol.errors import Code
 from protocol.names import INTERNAL_TOPICS
 from storage.cleaner.backlog import began_before, is_compacted
 from storage.log.log import Log
+from storage.log.retention import newest_ms, oldest_ms
 
 if TYPE_CHECKING:
+    from broker.coordinators.groups.consumer.member import ConsumerMember
+    from broker.coordinators.groups.share.member import ShareMember
     from broker.share.partition import SharePartition
 
 _SAME_STOP_MS = 1000  # events that follow within this time, or a hundredth of a step, share a stop
@@ -44,15 +48,19 @@ class _MemberSession(NamedTuple):
 
     runner: ShardRunner[GroupMetadataManager]
     group_id: str
-    member: Any
-    field: str  # the member's attribute that holds the end of its session
+    member: "ClassicMember | ConsumerMember | ShareMember"
 
     @property
     def deadline_ms(self) -> int:
-        return int(getattr(self.member, self.field))
+        if isinstance(self.member, ClassicMember):
+            return self.member.deadline_ms
+        return self.member.session_deadline_ms
 
     def age(self, step_ms: int, manager: GroupMetadataManager, effects: Effects) -> None:
-        setattr(self.member, self.field, self.deadline_ms - step_ms)
+        if isinstance(self.member, ClassicMember):
+            self.member.deadline_ms -= step_ms
+        else:
+            self.member.session_deadline_ms -= step_ms
         if shared := manager.share_group(self.group_id):
             shared.on_timer(effects, self.member.id)
         else:
@@ -79,6 +87,7 @@ class Ageing:
         while True:
             step_ms = self._next_step_ms(left_ms)
             left_ms -= step_ms
+            self._clock.note_ends(log for wiring in self._wirings for log in wiring.logs.all())
             self._clock.advance(step_ms)
             for session in self._silent_sessions():
                 session.runner.tell(partial(session.age, step_ms))
@@ -101,7 +110,7 @@ class Ageing:
             if txn.status.state is ONGOING:
                 waits_ms.append(txn.status.started_ms + txn.status.timeout_ms - now_ms)
         for wiring in self._wirings:
-            for log in _compacted_logs(wiring):
+            for log in filter(is_compacted, _logs_of_the_test(wiring)):
                 waits_ms += (due_ms - now_ms for due_ms in _compaction_times_ms(log))
         waits_ms = [wait_ms for wait_ms in waits_ms if 0 < wait_ms < left_ms] + [left_ms]
         first_ms = min(waits_ms)
@@ -117,12 +126,9 @@ class Ageing:
             for name in manager.group_ids():
                 group = manager.group(name) or manager.share_group(name)
                 if isinstance(group, ClassicGroup):
-                    yield from (
-                        _MemberSession(runner, name, m, "deadline_ms") for m in group.members
-                    )
+                    yield from (_MemberSession(runner, name, m) for m in group.members)
                 elif group:
-                    for member in group.members.values():
-                        yield _MemberSession(runner, name, member, "session_deadline_ms")
+                    yield from (_MemberSession(runner, name, m) for m in group.members.values())
 
     def _silent_sessions(self) -> list[_MemberSession]:
         return [
@@ -161,10 +167,10 @@ class Ageing:
     # Logs
 
     async def _compact(self, wiring: Wiring) -> None:
-        """Roll the segments that the next append would roll, and clean all that is due."""
+        """Roll the segments that are older than segment.ms, and clean all that is due."""
         cleaner = wiring.logs.cleaner
-        for log in _compacted_logs(wiring):
-            if began_before(log.segments[-1], self._clock.now_ms() - log.config.segment_ms):
+        for log in _logs_of_the_test(wiring):
+            if began_before(log, log.segments[-1], self._clock.now_ms() - log.config.segment_ms):
                 log.roll()
         while cleaner.is_enabled:
             await cleaner.run()
@@ -305,9 +311,9 @@ async def _age_locks(wiring: Wiring, share: "SharePartition", step_ms: int) -> N
                 await until(lambda: bool(stored) and not share.records.in_state(ARCHIVING))
 
 
-def _compacted_logs(wiring: Wiring) -> list[Log]:
-    """Return the test's own. Nobody would see an internal topic's pass, which costs a process."""
-    logs = filter(is_compacted, wiring.logs.all())
+def _logs_of_the_test(wiring: Wiring) -> list[Log]:
+    """Leave out internal topics. Nobody would see their compaction, which costs a process."""
+    logs = (log for log in wiring.logs.all() if log.configured and not log.local.changes.pending)
     return [log for log in logs if log.partition.topic not in INTERNAL_TOPICS]
 
 
@@ -315,9 +321,9 @@ def _compaction_times_ms(log: Log) -> Iterator[int]:
     """Yield the wall times at which a pass over a log may become possible."""
     config, active = log.config, log.segments[-1]
     if active.size_bytes:
-        yield active.first_timestamp + config.segment_ms + 1
+        yield oldest_ms(log, active) + config.segment_ms + 1
     for segment in log.segments:
         if segment.size_bytes and segment.end_offset > log.offsets.first_dirty_offset:
-            yield segment.first_timestamp + config.max_compaction_lag_ms + 1
+            yield oldest_ms(log, segment) + config.max_compaction_lag_ms + 1
             if config.min_compaction_lag_ms:
-                yield segment.newest_ms() + config.min_compaction_lag_ms
+                yield newest_ms(log, segment) + config.min_compaction_lag_ms

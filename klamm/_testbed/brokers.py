@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from broker.cluster.metadata_cache import MetadataCache
@@ -251,8 +251,8 @@ class HostedCluster:
         await self.start()
 
     def new_client(self, brokers: Sequence[HostedBroker]) -> ClusterClient:
-        """Make a client that has every right and the brokers' time, and that faults spare."""
-        host = replace(real_host(), clock=self.clock)
+        """Make a client that has every right, and that faults spare."""
+        host = real_host()
         addresses = [each.own_address for each in brokers]
         security = self.security.for_commands(host)
         return ClusterClient(host, addresses, OWN_CLIENT_ID, security=security)
@@ -262,8 +262,7 @@ class HostedCluster:
         return self.metadata().names if self.running() else {}
 
     def _intercept(self, handle: Handler) -> Handler:
-        served = self._inject_faults(self.clock.intercept(handle))
-        return for_clients(handle, self.clients.intercept(served))
+        return for_clients(handle, self.clients.intercept(self._inject_faults(handle)))
 
     def get(self, broker_id: object) -> HostedBroker:
         for broker in self.all:

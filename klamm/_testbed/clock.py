@@ -1,74 +1,67 @@
-"""The brokers' wall clock, which a test can move ahead, and the timestamps that follow it.
+"""The brokers' wall clock, which a test can move ahead, and the age that records have by it.
 
 The monotonic clock never moves. It times connections, requests, logins, quotas and replication,
 where the other side lives in real time.
 
-A client's clock does not move either, so after a jump it would write records that are old from the
-start. Retention would delete them, and a limit on timestamps would refuse them. So a record that
-carries the machine's present time is stored with the brokers' present time.
+A client's clock does not move either, so by their timestamps the records that it writes after a
+jump would be old from the start. Those timestamps are the test's data, and stay as they are.
+Instead the clock notes where each log ended at each jump, and a record is aged only by the jumps
+that came after it.
 """
 
-from functools import partial
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
-from broker.network.request_context import Handler, RequestContext
 from host.real.clock import RealClock
-from protocol import apis
-from protocol.errors import KafkaError
-from protocol.records.batch import HEADER_BYTES, MAGIC, assemble, crc_matches, read_header
-from protocol.records.record import read_records, rebuild_batch
+from storage.log.log import Log
 
-_PRESENT_MS = 300_000  # for how long a producer may try to send a record, by librdkafka's default
+Offsets: TypeAlias = dict[tuple[bytes, int], int]  # by topic id and partition
+
+_ROUNDING_MS = 1  # some clients round their time up
+
+
+@dataclass
+class _Period:
+    """The time from one jump to the next. Its start and end are by the machine's clock."""
+
+    ahead_ms: int
+    start_ms: int
+    end_ms: int | None = None
+    end_offsets: Offsets = field(default_factory=dict)
 
 
 class MovableClock(RealClock):
     def __init__(self) -> None:
-        self.ahead_ms = 0
+        self.reset()
+
+    def reset(self) -> None:
+        self._periods = [_Period(0, super().now_ms())]
+
+    @property
+    def ahead_ms(self) -> int:
+        return self._periods[-1].ahead_ms
 
     def now_ms(self) -> int:
         return super().now_ms() + self.ahead_ms
 
+    def note_ends(self, logs: Iterable[Log]) -> None:
+        """Note where logs end. Call it before each jump, and before a broker closes its logs."""
+        ends = self._periods[-1].end_offsets
+        for log in logs:
+            key = log.topic_id, log.partition.partition
+            ends[key] = max(ends.get(key, 0), log.offsets.log_end_offset)
+
     def advance(self, step_ms: int) -> None:
-        self.ahead_ms += step_ms
+        real_ms = self._periods[-1].end_ms = super().now_ms()
+        self._periods.append(_Period(self.ahead_ms + step_ms, real_ms))
 
-    def reset(self) -> None:
-        self.ahead_ms = 0
-
-    def intercept(self, handle: Handler) -> Handler:
-        """Wrap a broker's handler, so that the records which it is sent keep up with this clock."""
-        return partial(self._serve, handle)
-
-    def _serve(self, handle: Handler, context: RequestContext, request: Any) -> Any:
-        if self.ahead_ms and context.api is apis.PRODUCE:
-            for topic in request.topic_data:
-                for data in topic.partition_data:
-                    data.records = data.records and self._moved(data.records)
-        return handle(context, request)
-
-    def _moved(self, batch: memoryview) -> memoryview:
-        """Move a batch's timestamps. A damaged batch stays as it is, for the broker to refuse."""
-        if len(batch) < HEADER_BYTES:
-            return batch
-        header = read_header(batch)
-        if header.magic != MAGIC or header.size_bytes != len(batch) or not crc_matches(batch):
-            return batch
-        try:
-            records = list(read_records(batch))
-        except KafkaError:
-            return batch
-        real_ms, ahead_ms = super().now_ms(), self.ahead_ms
-        present = range(real_ms - _PRESENT_MS, real_ms + 2)  # some clients round up
-        count = sum(record.timestamp in present for record in records)
-        if not count:
-            return batch
-        if count == len(records) and header.base_timestamp in present:
-            header = header._replace(
-                base_timestamp=header.base_timestamp + ahead_ms,
-                max_timestamp=max(record.timestamp for record in records) + ahead_ms,
-            )
-            return memoryview(assemble(header, batch[HEADER_BYTES:]))
-        moved = (
-            record._replace(timestamp=record.timestamp + ahead_ms * (record.timestamp in present))
-            for record in records
-        )
-        return memoryview(rebuild_batch(header, moved))
+    def written_ms(self, topic_id: bytes, partition: int, offset: int, timestamp_ms: int) -> int:
+        """Return the time on this clock from which a record's age counts."""
+        key, last = (topic_id, partition), self._periods[-1]
+        period = next((p for p in self._periods if offset < p.end_offsets.get(key, 0)), last)
+        if timestamp_ms <= (period.end_ms or super().now_ms()) + _ROUNDING_MS:
+            return timestamp_ms + period.ahead_ms
+        # It was ahead of the machine, so it is by this clock already, like a transaction's marker.
+        # As a segment's largest timestamp, it may come from an earlier period than the last record.
+        return max(timestamp_ms, period.start_ms + period.ahead_ms)

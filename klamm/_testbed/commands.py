@@ -116,6 +116,7 @@ class Commands:
         if len(self._brokers.running()) == 2:
             await self._brokers.await_high_watermarks(broker)
         self._brokers.clients.note_broker_end(broker.address)
+        self._brokers.clock.note_ends(broker.wiring.logs.all())
         return broker
 
     # Time

@@ -1,7 +1,8 @@
 """The faults that a test has ordered: errors, dropped connections and delays.
 
 Each API has one queue of them, which all brokers share. A fault may be limited to one topic or one
-client id, and a request meets the first that applies to it. Only the test's own clients get here.
+client id, and a request meets the first that applies to it. If that is for one topic, the request's
+other topics can meet faults of their own. Only the test's own clients get here.
 """
 
 import asyncio
@@ -41,7 +42,13 @@ class _Fault:
     left: int
     topic: str | None
     client_id: str | None
-    is_error: bool = False
+    error: Code = Code.NONE
+    is_drop: bool = False
+
+    def spares_other_topics(self, api: apis.ApiSpec) -> bool:
+        if self.topic is None or self.is_drop:
+            return False
+        return not self.error or api is apis.METADATA or has_results_by_topic(api, self.error)
 
 
 class Faults:
@@ -59,12 +66,12 @@ class Faults:
     ) -> None:
         code = look_up("error", error, _ERRORS, "Use Kafka's name, like NOT_LEADER_OR_FOLLOWER.")
         inject = partial(self._fail, code, topic)
-        self._add(api, _Fault(inject, count, topic, client_id, is_error=True))
+        self._add(api, _Fault(inject, count, topic, client_id, error=code))
 
     async def drop(
         self, api: str, handled: bool, count: int, topic: str | None, client_id: str | None
     ) -> None:
-        self._add(api, _Fault(partial(_drop, handled), count, topic, client_id))
+        self._add(api, _Fault(partial(_drop, handled), count, topic, client_id, is_drop=True))
 
     async def delay(
         self, api: str, delay_s: float, count: int, topic: str | None, client_id: str | None
@@ -95,23 +102,35 @@ class Faults:
         faults = queue and [each for each in queue if each.client_id in (None, context.client_id)]
         if not queue or not faults:
             return handle(context, request)
-        needs_topics = faults[0].is_error or faults[0].topic is not None
+        needs_topics = faults[0].error or faults[0].topic is not None
         if context.api is apis.FETCH and needs_topics:
             # A client with a fetch session names no topics. It is made to send full fetches, and
             # gets no new session while a fault waits for its topic.
             if request.session_epoch > 0:
                 return refusal(context, request, Code.FETCH_SESSION_ID_NOT_FOUND)
             request = replace(request, session_epoch=-1)
-        fault = next(
-            (each for each in faults if self._is_about(each.topic, context, request)), None
-        )
-        # An error is reported for a topic or a partition, so it waits for a request that names one.
-        if not fault or (fault.is_error and _names_nothing(context, request)):
-            return handle(context, request)
-        fault.left -= 1
-        if not fault.left:
-            queue.remove(fault)
-        return fault.inject(handle, context, request)
+        for fault in reversed(self._striking(faults, context, request)):
+            fault.left -= 1
+            if not fault.left:
+                queue.remove(fault)
+            handle = partial(fault.inject, handle)
+        return handle(context, request)
+
+    def _striking(
+        self, faults: list[_Fault], context: RequestContext, request: Any
+    ) -> list[_Fault]:
+        """Return the first fault that applies to a request, and then those for its other topics."""
+        by_topic: dict[str | None, _Fault] = {}
+        for fault in faults:
+            is_for_later = fault.topic in by_topic or (by_topic and fault.topic is None)
+            if is_for_later or not self._is_about(fault.topic, context, request):
+                continue
+            if fault.error and _names_nothing(context, request):
+                break  # an error is reported for a topic or a partition, so it waits for one
+            by_topic[fault.topic] = fault
+            if not fault.spares_other_topics(context.api):
+                break
+        return list(by_topic.values())
 
     def _note_share_session(self, request: Any) -> None:
         topics = self._share_sessions[request.group_id, request.member_id]

@@ -15,13 +15,13 @@ from typing import Any, Self, TypeVar, cast
 from weakref import WeakSet
 
 from controller.store import StoreSession, ZnodeStore
-from host import Clock
 from host.disk import Disk
 from host.network import Address, Tls
 from host.real import real_host
 from host.real.channel import SocketChannel
 from host.real.disk import RealDisk
 from host.real.network import Opener, RealListener, RealNetwork, RealSecureNetwork
+from klamm._testbed.clock import MovableClock
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ T = TypeVar("T")
 class Incarnation:
     """The host of one run, and its `ZnodeStore`, which passes calls on to the shared store."""
 
-    def __init__(self, store: ZnodeStore, clock: Clock) -> None:
+    def __init__(self, store: ZnodeStore, clock: MovableClock) -> None:
         self.held = ExitStack()  # closes its listeners and releases its locks
         self.open: WeakSet[SocketChannel | _RevocableFile] = WeakSet()
         self._store = store
@@ -39,7 +39,8 @@ class Incarnation:
         host = real_host()
         disk = cast(Disk, _RevocableDisk(_UnsyncedDisk(self._blocking), self))
         network = _RevocableNetwork(self, host.tasks)
-        self.host = replace(host, clock=clock, network=network, disk=disk, blocking=self._blocking)
+        host = replace(host, clock=clock, written_ms=clock.written_ms)
+        self.host = replace(host, network=network, disk=disk, blocking=self._blocking)
 
     async def connect(self) -> StoreSession:
         self.check()

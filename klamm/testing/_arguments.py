@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 
 _YEAR_S = 365.25 * 86_400
@@ -22,6 +23,8 @@ def _text(setting: str, value: object) -> str:
         return ",".join(_text(setting, item) for item in value)
     if isinstance(value, str):
         return value
+    if isinstance(value, float) and value.is_integer():  # like `total_seconds() * 1000`
+        return str(int(value))
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -30,6 +33,13 @@ def name(what: str, value: object) -> str:
         raise TypeError(f"{what} must be a str, not {value!r}.")
     value.encode()  # a lone surrogate cannot go on the wire
     return value
+
+
+def topic(value: object) -> str:
+    """Refuse a name that no topic can have, which a read or a fault would wait for in vain."""
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", text := name("topic", value)):
+        raise ValueError(f"A topic's name has 1 to 249 letters, digits or ._-, unlike {value!r}.")
+    return text
 
 
 def integer(what: str, value: object, least: int, bits: int) -> int:
@@ -91,6 +101,15 @@ def encoded(data: object) -> str | None:
         kind = type(data).__name__
         raise TypeError(f"A record holds bytes, str, a dict, a list or None, not {kind}.{hint}")
     return None
+
+
+def headers(given: object) -> list[tuple[str | None, str | None]]:
+    """Return a record's headers in hexadecimal."""
+    items = given.items() if isinstance(given, Mapping) else given or ()
+    pairs = list(items) if isinstance(items, Iterable) else [items]
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise TypeError(f"headers takes a dict, or a list of (name, value), not {given!r}.")
+    return [(encoded(name("A header's name", key)), encoded(data)) for key, data in pairs]
 
 
 def _as_json(data: object) -> str:

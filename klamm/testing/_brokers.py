@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from datetime import timedelta
 
 Data: TypeAlias = bytes | str | Mapping[str, Any] | list[Any] | None
-Headers: TypeAlias = Mapping[str, Data] | Iterable[tuple[str, Data]]
+Headers: TypeAlias = Mapping[str, Data] | Iterable[tuple[str, Data]] | None
 
 
 class LeftoverClientWarning(UserWarning):
@@ -113,7 +113,7 @@ class Brokers:
         return ",".join(self._addresses)
 
     def log(self) -> str:
-        """Return all that the brokers have logged so far."""
+        """Return all that the brokers have logged since their start, or their last reset."""
         return self._child.log() if self._child else ""
 
     def client(
@@ -149,7 +149,7 @@ class Brokers:
         self._call("advance_clock", step_ms=check.jump_ms(seconds), silent=ids)
 
     def now_ms(self) -> int:
-        """Return the brokers' time, as a record's timestamp would have it."""
+        """Return the brokers' time, in milliseconds since 1970."""
         return int(self._call("now_ms"))
 
     def reset(self, *, keep_clients: Iterable[str] = ()) -> None:
@@ -157,7 +157,9 @@ class Brokers:
 
         Warns of any client that is still connected, unless its client id is in `keep_clients`.
         """
-        if left := self._call("reset", keep_clients=check.names("keep_clients", keep_clients)):
+        left = self._call("reset", keep_clients=check.names("keep_clients", keep_clients))
+        self._running_child().forget_log()
+        if left:
             warnings.warn(
                 f"Clients with the ids {left} were still connected at the reset. They will "
                 "connect again, and may write records or join groups in the next test. Close "
@@ -203,16 +205,12 @@ class Brokers:
         Without `partition`, a key goes where Java's producer would put it, and records without a
         key go to each partition in turn.
         """
-        pairs = headers.items() if isinstance(headers, Mapping) else headers
         self._call(
             "produce",
             topic=check.name("topic", topic),
             values=[check.encoded(value) for value in values],
             key=check.encoded(key),
-            headers=[
-                (check.encoded(check.name("A header's name", name)), check.encoded(data))
-                for name, data in pairs
-            ],
+            headers=check.headers(headers),
             partition=check.optional_integer("partition", partition, 0, 31),
             timestamp_ms=check.optional_integer("timestamp_ms", timestamp_ms, 0, 63),
         )
@@ -228,7 +226,7 @@ class Brokers:
         positions: list[int] = []
         for _ in attempts(check.seconds("timeout_s", timeout_s)):
             rows, positions = self._call(
-                "read", topic=check.name("topic", topic), positions=positions, required=required
+                "read", topic=check.topic(topic), positions=positions, required=required
             )
             records += (_record(*row) for row in rows)
             if len(records) >= at_least:
@@ -301,7 +299,7 @@ class Brokers:
             kind,
             api=check.name("api", api),
             count=check.integer("count", count, 1, 63),
-            topic=check.optional_name("topic", topic),
+            topic=None if topic is None else check.topic(topic),
             client_id=check.optional_name("client_id", client_id),
             **details,
         )

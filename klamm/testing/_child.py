@@ -36,6 +36,7 @@ class BrokerProcess:
         self._owner = os.getpid()
         self._directory = os.path.join(tempfile.gettempdir(), f"klamm-{os.urandom(8).hex()}")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._log_start = 0
         self._last_log: str | None = None  # set by `close`
         self._lock = threading.Lock()
         self._sent = 0
@@ -76,8 +77,11 @@ class BrokerProcess:
     def log(self) -> str:
         if self._last_log is not None:
             return self._last_log
-        descriptor = self._log.fileno()
-        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+        data = os.pread(self._log.fileno(), self._log_bytes(), self._log_start)
+        return data.decode(errors="replace")
+
+    def forget_log(self) -> None:
+        self._log_start = self._log_bytes()
 
     def close(self) -> None:
         if os.getpid() != self._owner or self._last_log is not None:
@@ -94,6 +98,9 @@ class BrokerProcess:
             self._last_log = self.log()
             self._log.close()
             self._socket.close()
+
+    def _log_bytes(self) -> int:
+        return os.fstat(self._log.fileno()).st_size
 
     def _reply(self) -> tuple[str, Any]:
         """Read the reply to the last command. Skip those to earlier calls that were interrupted."""

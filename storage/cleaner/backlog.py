@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from protocol.names import INTERNAL_TOPICS
 from storage.log.log import Log
+from storage.log.retention import newest_ms, oldest_ms
 from storage.segment.segment import LogSegment
 
 # So many dirty bytes are worth a segment and a pass at once, whatever segment.bytes and
@@ -39,7 +40,7 @@ class LogBacklog:
         self.size_bytes = sum(span.segment.size_bytes for span in self.spans)
         self.dirty_ratio = self.dirty_bytes and self.dirty_bytes / self.size_bytes
         overdue_before_ms = now_ms - config.max_compaction_lag_ms
-        self.is_overdue = any(began_before(segment, overdue_before_ms) for segment in dirty)
+        self.is_overdue = any(began_before(log, each, overdue_before_ms) for each in dirty)
 
     @property
     def is_dirty_enough(self) -> bool:
@@ -87,11 +88,8 @@ def has_large_active_segment(log: Log) -> bool:
     )
 
 
-def began_before(segment: LogSegment, time_ms: int) -> bool:
-    if time_ms <= 0 or not segment.size_bytes:
-        return False
-    first_ms = segment.first_timestamp
-    return (first_ms if first_ms >= 0 else segment.newest_ms()) < time_ms
+def began_before(log: Log, segment: LogSegment, time_ms: int) -> bool:
+    return time_ms > 0 and segment.size_bytes > 0 and oldest_ms(log, segment) < time_ms
 
 
 def _prompt_bytes(log: Log) -> int:
@@ -106,6 +104,6 @@ def _cleanable(log: Log, now_ms: int) -> Iterator[Span]:
             return
         if following.base_offset <= log.offsets.log_start_offset:
             continue  # retention is about to remove it
-        if lag_ms and segment.size_bytes and segment.newest_ms() > now_ms - lag_ms:
+        if lag_ms and segment.size_bytes and newest_ms(log, segment) > now_ms - lag_ms:
             return
         yield Span(segment, following.base_offset)

@@ -177,7 +177,7 @@ class LogCleaner:
             return None
         late_ms = now_ms - log.config.max_compaction_lag_ms
         # Roll at most once in each lag, or records with old timestamps would get a segment each.
-        if state.rolled_ms < late_ms and began_before(log.segments[-1], late_ms):
+        if state.rolled_ms < late_ms and began_before(log, log.segments[-1], late_ms):
             state.rolled_ms = now_ms
             log.roll()
         if len(log.segments) == 1 or not (backlog := LogBacklog(log, now_ms)).spans:

@@ -15,6 +15,7 @@ from host.time_slice import TimeSlice
 from protocol.errors import KafkaError
 from storage.log.log import Log
 from storage.log.many_logs import for_each_log, save_start_offsets
+from storage.segment.segment import LogSegment
 
 _EXPIRED_PER_STEP = 2000
 _DELETED_PER_STEP = 10
@@ -68,7 +69,7 @@ def _expire(log: Log, now_ms: int) -> bool:
             if (
                 limit <= first
                 or excess_bytes >= 0
-                or (by_time and now_ms - segment.newest_ms() > config.retention_ms)
+                or (by_time and now_ms - newest_ms(log, segment) > config.retention_ms)
             ):
                 start_offset = limit
             elif segment.size_bytes:
@@ -79,6 +80,19 @@ def _expire(log: Log, now_ms: int) -> bool:
             log.roll()  # the active segment cannot be deleted
     log.advance_log_start_offset(start_offset)
     return has_more
+
+
+def oldest_ms(log: Log, segment: LogSegment) -> int:
+    """When a segment's first batch was written. That is where segment.ms counts from."""
+    if (first_ms := segment.first_timestamp) < 0:
+        return newest_ms(log, segment)
+    return log.host.written_ms(log.topic_id, log.partition.partition, segment.base_offset, first_ms)
+
+
+def newest_ms(log: Log, segment: LogSegment) -> int:
+    """When a segment's newest record was written. That is where retention.ms counts from."""
+    last_offset, latest_ms = segment.end_offset - 1, segment.newest_ms()
+    return log.host.written_ms(log.topic_id, log.partition.partition, last_offset, latest_ms)
 
 
 def has_hidden_segments(log: Log) -> bool:

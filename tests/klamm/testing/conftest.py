@@ -19,7 +19,8 @@ def shared(_shared):
 @pytest.fixture
 def clean(_shared):
     """The same broker, as new before the test and after it."""
-    _shared.reset()
+    if _shared.log():  # a reset empties the log
+        _shared.reset()
     yield _shared
     _shared.reset()
 

@@ -13,12 +13,10 @@ from protocol.messages.admin.configs import DescribeConfigsRequest
 from protocol.messages.groups.consumer_groups import ConsumerGroupHeartbeatRequest
 from protocol.messages.groups.group_admin import ListGroupsRequest
 from protocol.messages.share.share_groups import ShareGroupHeartbeatRequest
-from protocol.records import compression
-from protocol.records.record import BatchRecord, build_batch
 from tests.harness import requests
 from tests.harness.groups.requests import Requests, codes
 from tests.harness.share.queue import Queue
-from tests.harness.transactions.session import Session, coordinator_of, patiently, produced
+from tests.harness.transactions.session import Session, coordinator_of, patiently
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
 
@@ -77,7 +75,7 @@ def test_retention_takes_records_once_their_time_is_over(either):
     either.advance_clock(DAY)
     [record] = either.read("t")
     assert record.offset == 1
-    assert abs(either.now_ms() - DAY * 1000 - record.timestamp_ms) < 60_000
+    assert abs(time.time() * 1000 - record.timestamp_ms) < 60_000
 
 
 def test_compaction_comes_when_the_segment_rolls_and_tombstones_go_a_day_later(either):
@@ -234,7 +232,7 @@ def test_a_record_lock_expires(clean):
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
 def test_real_clients_carry_on_after_a_jump_and_their_records_are_new(either, protocol):
-    either.create_topic("t", config={"message.timestamp.before.max.ms": HOUR * 1000})
+    either.create_topic("t")
     coordinator(either).close()
     common = either.client().confluent_kafka
     group = {"group.id": "g", "group.protocol": protocol, "auto.offset.reset": "earliest"}
@@ -266,18 +264,48 @@ def test_a_request_in_flight_and_an_idle_connection_outlast_a_jump(clean):
         assert requests.describe(wire).brokers
 
 
-@pytest.mark.parametrize("codec", [compression.NONE, compression.GZIP])
-def test_only_timestamps_of_the_present_follow_the_clock(clean, codec):
-    clean.create_topic("t")
-    clean.advance_clock(DAY)
-    now_ms, ahead_ms = int(time.time() * 1000), DAY * 1000
-    given = [now_ms, 1000, now_ms + ahead_ms]
-    records = [BatchRecord(n, at_ms, None, b"v") for n, at_ms in enumerate(given)]
-    with Wire(clean.bootstrap_servers) as wire:
-        requests.append(wire, "t", build_batch(records, codec=codec))
-        requests.append(wire, "t", build_batch(records[:1], codec=codec))
-        damaged = requests.produce_request("t", build_batch(records[:1])[:-1] + b"!")
-        assert produced(wire.call(damaged)).error_code == Code.CORRUPT_MESSAGE
-    clean.produce("t", "v", timestamp_ms=now_ms)
-    stored = [record.timestamp_ms for record in clean.read("t")]
-    assert stored == [now_ms + ahead_ms, 1000, now_ms + ahead_ms, now_ms + ahead_ms, now_ms]
+def test_timestamps_stay_as_given_and_only_later_jumps_age_a_record(either):
+    either.create_topic("t", config={"retention.ms": timedelta(hours=1).total_seconds() * 1000})
+    either.advance_clock(8 * DAY)
+    now_ms = int(time.time() * 1000)
+    settings = either.client().confluent_kafka
+    with confluent_kafka.Producer(settings) as producer:
+        producer.produce("t", "v", timestamp=now_ms)
+    either.produce("t", "v", timestamp_ms=now_ms - 1)
+    either.advance_clock(HOUR / 2)
+    either.advance_clock(HOUR / 2 - 60)
+    assert [record.timestamp_ms for record in either.read("t")] == [now_ms, now_ms - 1]
+    either.advance_clock(61)
+    assert values(either) == []
+
+
+def test_a_record_is_as_old_as_its_timestamp_says_by_either_clock(clean):
+    clean.advance_clock(30 * DAY)
+    clean.produce("backdated", "v", timestamp_ms=int(time.time() - 6 * DAY) * 1000)
+    clean.produce("t", "v", timestamp_ms=clean.now_ms())
+    clean.produce("mixed", "v", timestamp_ms=clean.now_ms())
+    clean.advance_clock(DAY - 60)
+    assert values(clean, "backdated") == [b"v"]
+    clean.produce("mixed", "later")
+    clean.advance_clock(61)
+    assert values(clean, "backdated") == []
+    clean.advance_clock(6 * DAY - 60)
+    assert values(clean) == [b"v"]
+    clean.advance_clock(61)
+    assert (values(clean), values(clean, "mixed")) == ([], [b"v", b"later"])
+
+
+def test_segments_that_begin_after_a_jump_roll_and_go_by_their_own_age(clean):
+    clean.advance_clock(30 * DAY)
+    clean.create_topic("t", config={"segment.ms": DAY * 1000})
+    clean.create_topic("compacted", config=COMPACT)
+    clean.produce("t", "old")
+    clean.produce("compacted", "1", "2", key="a")
+    clean.advance_clock(2 * DAY)
+    clean.produce("t", "new")
+    clean.crash()
+    clean.advance_clock(5 * DAY - 60)
+    clean.restart()
+    assert (values(clean), values(clean, "compacted")) == ([b"old", b"new"], [b"1", b"2"])
+    clean.advance_clock(61)
+    assert (values(clean), values(clean, "compacted")) == ([b"new"], [b"2"])

@@ -18,64 +18,64 @@ def views(cluster, ids):
     return found
 
 
-def test_a_leader_moves_and_every_broker_knows_at_once(kafka_cluster):
-    kafka_cluster.produce("t", "a")
-    leaders = [kafka_cluster.leader("t"), *(kafka_cluster.move_leader("t") for _ in range(2))]
+def test_a_leader_moves_and_every_broker_knows_at_once(clean_cluster):
+    clean_cluster.produce("t", "a")
+    leaders = [clean_cluster.leader("t"), *(clean_cluster.move_leader("t") for _ in range(2))]
     assert sorted(leaders) == [1, 2, 3]
     for to in (2, 2, 1, 3):
-        assert kafka_cluster.move_leader("t", to=to) == to
-        assert views(kafka_cluster, (1, 2, 3)) == {(to, 1, 2, 3)}
-    kafka_cluster.stop(1)
+        assert clean_cluster.move_leader("t", to=to) == to
+        assert views(clean_cluster, (1, 2, 3)) == {(to, 1, 2, 3)}
+    clean_cluster.stop(1)
     with pytest.raises(BrokerError, match="Broker 1 has no replica of t-0 that is in sync"):
-        kafka_cluster.move_leader("t", to=1)
+        clean_cluster.move_leader("t", to=1)
     with pytest.raises(ValueError, match="no broker 0: ids go from 1 to 3"):
-        kafka_cluster.crash(0)
-    kafka_cluster.stop(2)
+        clean_cluster.crash(0)
+    clean_cluster.stop(2)
     with pytest.raises(BrokerError, match="No other replica"):
-        kafka_cluster.move_leader("t")
-    kafka_cluster.stop(3)
-    kafka_cluster.restart(1)
+        clean_cluster.move_leader("t")
+    clean_cluster.stop(3)
+    clean_cluster.restart(1)
     with pytest.raises(BrokerError, match="t-0 has no leader"):
-        kafka_cluster.read("t")
-    kafka_cluster.restart(3)
-    assert [record.value for record in kafka_cluster.read("t")] == [b"a"]
-    assert "no other leader yet" not in kafka_cluster.log()
+        clean_cluster.read("t")
+    clean_cluster.restart(3)
+    assert [record.value for record in clean_cluster.read("t")] == [b"a"]
+    assert "no other leader yet" not in clean_cluster.log()
 
 
-def test_a_producer_loses_nothing_while_each_broker_crashes_in_turn(kafka_cluster):
-    kafka_cluster.create_topic("t")
+def test_a_producer_loses_nothing_while_each_broker_crashes_in_turn(clean_cluster):
+    clean_cluster.create_topic("t")
     producer = confluent_kafka.Producer(
         {
-            "bootstrap.servers": kafka_cluster.bootstrap_servers,
+            "bootstrap.servers": clean_cluster.bootstrap_servers,
             "enable.idempotence": True,
             "reconnect.backoff.max.ms": 100,
             "log_level": 0,
         }
     )
-    for victim in kafka_cluster.broker_ids:
-        others = [each for each in kafka_cluster.broker_ids if each != victim]
-        kafka_cluster.move_leader("t", to=victim)
+    for victim in clean_cluster.broker_ids:
+        others = [each for each in clean_cluster.broker_ids if each != victim]
+        clean_cluster.move_leader("t", to=victim)
         producer.produce("t", f"before {victim}")
-        kafka_cluster.crash(victim)
-        assert views(kafka_cluster, others) == {(kafka_cluster.leader("t"), *others)}
+        clean_cluster.crash(victim)
+        assert views(clean_cluster, others) == {(clean_cluster.leader("t"), *others)}
         producer.produce("t", f"after {victim}")
         assert producer.flush(60) == 0
-        kafka_cluster.restart(victim)
-        assert views(kafka_cluster, (1, 2, 3)) == {(kafka_cluster.leader("t"), 1, 2, 3)}
+        clean_cluster.restart(victim)
+        assert views(clean_cluster, (1, 2, 3)) == {(clean_cluster.leader("t"), 1, 2, 3)}
     sent = [b"%s %d" % (when, n) for n in (1, 2, 3) for when in (b"before", b"after")]
-    assert [record.value for record in kafka_cluster.read("t", at_least=6)] == sent
-    assert "ERROR" not in kafka_cluster.log()
-    assert "[broker 2] " in kafka_cluster.log()
+    assert [record.value for record in clean_cluster.read("t", at_least=6)] == sent
+    assert "ERROR" not in clean_cluster.log()
+    assert "[broker 2] " in clean_cluster.log()
 
 
-def test_a_first_group_forms_while_a_broker_is_down_and_faults_spare_replication(kafka_cluster):
-    kafka_cluster.drop_next("Fetch", count=5)
-    kafka_cluster.produce("t", "a")
-    assert kafka_cluster.clear_faults() == 5
-    kafka_cluster.crash(3)
+def test_a_first_group_forms_while_a_broker_is_down_and_faults_spare_replication(clean_cluster):
+    clean_cluster.drop_next("Fetch", count=5)
+    clean_cluster.produce("t", "a")
+    assert clean_cluster.clear_faults() == 5
+    clean_cluster.crash(3)
     consumer = confluent_kafka.Consumer(
         {
-            "bootstrap.servers": kafka_cluster.bootstrap_servers,
+            "bootstrap.servers": clean_cluster.bootstrap_servers,
             "group.id": "g",
             "auto.offset.reset": "earliest",
             "log_level": 0,
@@ -84,15 +84,15 @@ def test_a_first_group_forms_while_a_broker_is_down_and_faults_spare_replication
     consumer.subscribe(["t"])
     assert consumer.poll(60).value() == b"a"
     consumer.close()
-    assert kafka_cluster.committed("g") == {("t", 0): 1}
+    assert clean_cluster.committed("g") == {("t", 0): 1}
 
 
-def test_the_last_broker_serves_every_record_after_two_leaders_have_crashed(kafka_cluster):
-    kafka_cluster.create_topic("t", 3)
+def test_the_last_broker_serves_every_record_after_two_leaders_have_crashed(clean_cluster):
+    clean_cluster.create_topic("t", 3)
     for written, victims in enumerate([(1, 2), (3, 1), (2, 3)], 1):
-        kafka_cluster.produce("t", "a", "b", "c")
+        clean_cluster.produce("t", "a", "b", "c")
         for victim in victims:
-            kafka_cluster.crash(victim)
-        assert len(kafka_cluster.read("t")) == 3 * written
+            clean_cluster.crash(victim)
+        assert len(clean_cluster.read("t")) == 3 * written
         for victim in victims:
-            kafka_cluster.restart(victim)
+            clean_cluster.restart(victim)

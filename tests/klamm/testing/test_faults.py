@@ -96,6 +96,28 @@ def test_the_other_topics_of_a_failed_request_are_served(shared, topic):
     assert [each.error_code for each in described] == [0, Code.LEADER_NOT_AVAILABLE, 0]
 
 
+def test_each_topic_of_a_request_meets_its_own_first_fault(shared, topic):
+    a, b, c, d = names = [f"{topic}-{end}" for end in "abcd"]
+    request = requests.produce_request("", build_batch([BatchRecord(0, 1, None, b"v")]))
+    request.topic_data = [replace(request.topic_data[0], name=name) for name in names]
+    for name in names:
+        shared.create_topic(name)
+    shared.delay_next("Produce", 0.01, topic=d)
+    shared.fail_next("Produce", "INVALID_RECORD", topic=b)
+    shared.fail_next("Produce", "POLICY_VIOLATION", topic=b)
+    shared.drop_next("Produce")
+    shared.fail_next("Produce", "MESSAGE_TOO_LARGE", topic=a)
+    for name in (a, c):
+        shared.fail_next("Metadata", "LEADER_NOT_AVAILABLE", topic=name)
+    with Wire(shared.bootstrap_servers) as wire:
+        codes = {each.name: error_codes(each) for each in wire.call(request, 9).responses}
+        described = requests.describe(wire, *names).topics
+    assert codes == {a: [Code.MESSAGE_TOO_LARGE], b: [Code.INVALID_RECORD], c: [0], d: [0]}
+    assert [len(shared.read(name)) for name in names] == [0, 0, 1, 1]
+    assert [each.error_code for each in described] == [Code.LEADER_NOT_AVAILABLE, 0] * 2
+    assert shared.clear_faults() == 2
+
+
 def test_a_consumer_reads_on_while_one_of_its_topics_fails(shared, topic):
     good, bad = f"{topic}-good", f"{topic}-bad"
     shared.produce(good, "first")
@@ -236,9 +258,9 @@ def test_a_delay_holds_one_request_and_no_other_connection(shared):
             held.receive()
 
 
-def test_a_fault_outlasts_a_restart(kafka_broker):
-    kafka_broker.crash()
-    kafka_broker.drop_next("Metadata")
-    kafka_broker.restart()
-    with Wire(kafka_broker.bootstrap_servers) as wire, pytest.raises(ConnectionError):
+def test_a_fault_outlasts_a_restart(clean):
+    clean.crash()
+    clean.drop_next("Metadata")
+    clean.restart()
+    with Wire(clean.bootstrap_servers) as wire, pytest.raises(ConnectionError):
         wire.call(MetadataRequest())

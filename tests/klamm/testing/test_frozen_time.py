@@ -34,7 +34,12 @@ WHOLE_LIFE = """
 import freezegun, os, signal, time_machine
 from unittest import mock
 
-with {freezer}:
+with (
+    time_machine.travel(0, tick=False),
+    freezegun.freeze_time("2020-01-01"),
+    mock.patch("time.monotonic", return_value=0),
+    mock.patch("time.sleep", None),
+):
     from klamm.testing import KafkaBroker, _child
 
     with KafkaBroker() as broker:
@@ -59,15 +64,5 @@ def test_a_read_waits_for_its_records_and_no_longer_than_its_timeout(shared, top
         writing.join()
 
 
-@pytest.mark.parametrize(
-    "freezer",
-    [
-        "freezegun.freeze_time('2020-01-01')",
-        "time_machine.travel(0, tick=False)",
-        "mock.patch('time.monotonic', return_value=0), mock.patch('time.sleep', None)",
-    ],
-    ids=["freezegun", "time-machine", "mock"],
-)
-def test_brokers_start_and_end_if_time_was_frozen_before_the_import(freezer):
-    result = run([sys.executable, "-c", WHOLE_LIFE.format(freezer=freezer)], timeout_s=60)
-    assert result.stdout == "timed out\n"
+def test_brokers_start_and_end_if_time_was_frozen_before_the_import():
+    assert run([sys.executable, "-c", WHOLE_LIFE], timeout_s=60).stdout == "timed out\n"

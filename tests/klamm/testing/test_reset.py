@@ -37,9 +37,11 @@ def test_a_reset_leaves_nothing_of_a_test(clean):
     clean.fail_next("Produce", "INVALID_RECORD")
     clean.advance_clock(30)
     clean.stop()
+    assert "Created topic t " in clean.log()
 
     clean.reset()
 
+    assert "Created topic t " not in clean.log()
     assert (clean.read("t"), clean.committed("g"), clean.clear_faults()) == ([], {}, 0)
     assert clean.now_ms() <= time.time() * 1000
     assert b"7777" not in klamm("quotas list")
