@@ -16,6 +16,7 @@ from tests.harness import processes
 
 ROUNDS = 9
 
+_DAY_S = 86_400
 _CHECKOUT = Path(__file__).parent.parent
 
 # Times pytest's start up to the point where its plug-ins are loaded and configured.
@@ -92,5 +93,17 @@ def _one_test(kind: type[KafkaBroker | KafkaCluster]) -> Figures:
         lap("crash")
         brokers.restart(*victim)
         lap("restart")
+        brokers.advance_clock(8 * _DAY_S)
+        lap("a jump of the clock, with retention")
+        assert not brokers.read("orders")
+        brokers.create_topic("prices", config={"cleanup.policy": "compact"})
+        brokers.produce("prices", "80", "95", key="apple")
+        since = time.perf_counter()
+        brokers.advance_clock(8 * _DAY_S)
+        lap("a jump of the clock, with compaction")
+        assert len(brokers.read("prices")) == 1
+        since = time.perf_counter()
+        brokers.reset()
+        lap("reset")
     lap("teardown")
     return figures

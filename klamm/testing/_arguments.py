@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 _YEAR_S = 365.25 * 86_400
 _LONGEST_JUMP_YEARS = 10  # four days in milliseconds are more
@@ -106,7 +107,7 @@ def encoded(data: object) -> str | None:
 def headers(given: object) -> list[tuple[str | None, str | None]]:
     """Return a record's headers in hexadecimal."""
     items = given.items() if isinstance(given, Mapping) else given or ()
-    pairs = list(items) if isinstance(items, Iterable) else [items]
+    pairs: list[Any] = list(items) if isinstance(items, Iterable) else [items]
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise TypeError(f"headers takes a dict, or a list of (name, value), not {given!r}.")
     return [(encoded(name("A header's name", key)), encoded(data)) for key, data in pairs]

@@ -10,6 +10,8 @@ import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from kafka import KafkaConsumer, KafkaProducer
 
+from klamm._testbed.commands import Commands
+from klamm._testbed.errors import MistakeError
 from klamm.testing import Acl, BrokerError, KafkaBroker, Record
 from protocol.messages.api_versions import ApiVersionsRequest
 from tests.harness.testing.children import child_of, data_of
@@ -211,14 +213,19 @@ def test_a_mistake_is_named_and_does_no_harm(shared, mistake, kind, words):
     assert (shared.read("known"), shared.clear_faults()) == ([], 0)
 
 
-@pytest.mark.parametrize(
-    ("properties", "words"),
-    [
-        ({"num.partition": 2}, "Did you mean num.partitions"),
-        ({"num.partitions": "many"}, "num.partitions"),
-        ({"log.dirs": "data"}, "cannot set log.dirs"),
-    ],
-)
-def test_a_bad_property_is_named(properties, words):
-    with pytest.raises(ValueError, match=words), KafkaBroker(properties):
+def test_a_bad_value_of_a_property_is_named():
+    with (
+        pytest.raises(ValueError, match=r"num\.partitions"),
+        KafkaBroker({"num.partitions": "many"}),
+    ):
         pass
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("num.partition", "Did you mean num.partitions"), ("log.dirs", "cannot set log.dirs")],
+)
+def test_a_bad_name_of_a_property_is_named(tmp_path, name, words):
+    logins = {"users": {}, "tls": False, "client_certificates": False}
+    with pytest.raises(MistakeError, match=words):
+        asyncio.run(Commands(str(tmp_path)).open(1, {name: "2"}, None, **logins))

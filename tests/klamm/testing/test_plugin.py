@@ -66,6 +66,20 @@ def test_misspelt_marker(kafka_broker):
 """
 
 
+# A broker's start is most of an example's cost, so those that need no marker share one.
+ONE_BROKER = """
+import pytest
+
+@pytest.fixture
+def kafka_broker(request, shared_kafka_broker):
+    if any(request.node.iter_markers()):
+        yield request.getfixturevalue("kafka_broker")
+    else:
+        yield shared_kafka_broker
+        shared_kafka_broker.reset(keep_clients=["rdkafka"])
+"""
+
+
 def run_pytest(directory, source, *options):
     (directory / "test_it.py").write_text(source)
     command = [
@@ -108,6 +122,7 @@ def test_each_worker_of_xdist_has_one_shared_broker(tmp_path):
 
 def test_the_manuals_examples_pass(tmp_path):
     source = "\n".join(re.findall(r"(?s)```python\n(.*?)```", MANUAL.read_text()))
+    (tmp_path / "conftest.py").write_text(ONE_BROKER)
     report = run_pytest(tmp_path, source)
     passed = re.search(r"= (\d+) passed(, \d+ warnings?)? in ", report)
     assert passed, report

@@ -1,7 +1,6 @@
 """Secured brokers, with real clients that are allowed and denied."""
 
 import asyncio
-import sys
 
 import aiokafka
 import confluent_kafka
@@ -9,7 +8,7 @@ import kafka
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 
-from klamm.testing import Acl, KafkaBroker, KafkaCluster, SchemaRegistry
+from klamm.testing import Acl, BrokerError, KafkaBroker, KafkaCluster, SchemaRegistry
 from tests.harness.cli.command import KLAMM
 from tests.harness.processes import run
 from tests.harness.servers.kafka import run_tool
@@ -156,8 +155,8 @@ def test_mistakes_are_named(secured):
             mistake(secured)
 
 
-def test_a_missing_extra_is_named(tmp_path):
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     (tmp_path / "cryptography.py").write_text("raise ImportError")
-    code = "from klamm.testing import KafkaBroker\nwith KafkaBroker(tls=True): pass"
-    result = run([sys.executable, "-c", code], env={"PYTHONPATH": tmp_path}, check=False)
-    assert "TLS needs: pip install 'klamm[security]'" in result.stderr
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(BrokerError, match=r"pip install 'klamm\[security]'"), KafkaBroker(tls=True):
+        pass
