@@ -22,6 +22,7 @@ from klamm.cli.admin.consuming.record_printer import RecordPrinter
 from klamm.cli.admin.failures import CommandError, ExitStatus, as_failure
 from klamm.cli.admin.status_line import StatusLine
 from protocol.names import TopicPartition
+from protocol.records.record import BatchRecord
 
 _STEP_RECORDS, _STEP_MS = 5000, 200
 _QUIET_S = 0.5  # a search that is over by then shows no progress
@@ -78,13 +79,14 @@ class RecordFinder:
         return {name: bounds.end for name, bounds in search.bounds.items()}
 
     async def matching(self, polled: Polled) -> Polled:
-        since_ms, matches = self._args.from_time, self._matcher.matches
+        since_ms = self._args.from_time
+
+        def matches(record: BatchRecord) -> bool:
+            is_in_time = since_ms is None or record.timestamp >= since_ms
+            return is_in_time and self._matcher.matches(record)
 
         def choose() -> Polled:
-            return {
-                name: [r for r in records if r.timestamp >= (since_ms or -1) and matches(r)]
-                for name, records in polled.items()
-            }
+            return {name: list(filter(matches, records)) for name, records in polled.items()}
 
         return await streams.on_a_thread(choose) if polled else polled
 

@@ -12,9 +12,11 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
+from klamm.cli import load_command
+from klamm.cli.admin.backups.saving import RecordSaver
 from protocol.records.record import BatchRecord, build_batch
 from tests.harness.cli.command import PATIENCE_S, Klamm, next_line
-from tests.harness.requests import append, create_topic, end_offset
+from tests.harness.requests import append, create_topic, end_offset, read
 from tests.harness.servers.broker import Broker
 from tests.harness.servers.kafka import VERSION, VERSION_4, Kafka
 from tests.harness.servers.registry import Registry, record
@@ -98,10 +100,23 @@ def test_committed_records_settings_and_positions_are_kept(klamm):
 @pytest.mark.parametrize("version", [VERSION, VERSION_4])
 def test_a_backup_goes_to_apache_kafka_and_comes_from_it(klamm, version, tmp_path):
     small = {"offsets.topic.num.partitions": 1, "transaction.state.log.num.partitions": 1}
+    share_state = "num.partitions", "replication.factor", "min.isr"
+    small |= {f"share.coordinator.state.topic.{name}": 1 for name in share_state}
     with Kafka(tmp_path / "kafka", small, version) as server:
         kafka = Klamm(server.address)
         check_round_trip(klamm, kafka, f"to{version[0]}")
         check_round_trip(kafka, klamm, f"from{version[0]}")
+        queue = f"queue{version[0]}"
+        klamm(f"produce {queue}", stdin=b"one\ntwo")
+        klamm(f"groups reset {queue} --share --topic {queue} --to-offset 1 --execute")
+        klamm(f"backup {queue} x")
+        if version == VERSION:
+            assert "these brokers have none" in kafka.fails(1, "restore x")
+        else:
+            kafka("restore x")
+            kafka(f"backup {queue} y")
+            klamm(f"restore y {queue}=back")
+            assert ("back", 1) in klamm.rows(f"groups lag {queue}", "topic", "committed")
 
 
 def test_old_records_outlast_retention_and_a_share_group_keeps_its_start(klamm):
@@ -120,6 +135,40 @@ def test_old_records_outlast_retention_and_a_share_group_keeps_its_start(klamm):
     assert name == "retention.ms"
     assert int(value) > time.time() * 1000
     assert ("old-2", 1) in klamm.rows("groups lag workers", "topic", "committed")
+
+
+def test_a_key_is_kept_although_compaction_overtakes_the_backup(klamm):
+    """The first ends are fixed, then a key is written again, and then its old record goes."""
+    eager = {"cleanup.policy": "compact", "segment.ms": 1, "min.cleanable.dirty.ratio": 0}
+    create_topic(klamm.address, "table", settings=eager)
+
+    def write(wire, key, value):
+        append(wire, "table", build_batch([BatchRecord(0, int(time.time() * 1000), key, value)]))
+
+    def compact(wire):
+        write(wire, b"k", b"new")
+        eventually(
+            lambda: write(wire, b"other", b"") or b"old" not in bytes(read(wire, "table", 0))
+        )
+
+    copy_stable = RecordSaver._copy_stable
+
+    async def overtaken(saver, reader, ranges):
+        if not overtaken.has_run:
+            overtaken.has_run = True
+            compact(wire)
+        return await copy_stable(saver, reader, ranges)
+
+    overtaken.has_run = False
+    with Wire(klamm.address) as wire, pytest.MonkeyPatch.context() as patch:
+        write(wire, b"k", b"old")
+        patch.setattr(RecordSaver, "_copy_stable", overtaken)
+        parser, session = load_command("backup")
+        assert not session.run(
+            parser.parse_args(["table", "x", "--bootstrap-server", klamm.address])
+        )
+    klamm("restore x table=table-2")
+    assert klamm("consume table-2 --key k --until-end") == b"new\n"
 
 
 def test_a_killed_restore_is_finished_by_the_next_run(klamm):
@@ -193,8 +242,8 @@ def test_records_decode_in_a_registry_where_their_ids_are_taken(klamm, tmp_path)
         assert "has schemas" in klamm.fails(2, "restore x paid=paid-2")
         for _ in range(2):
             klamm(f"restore x paid=paid-2 --schema-registry {target.url}")
-        read = klamm(f"consume paid-2 --from-beginning --until-end --schema-registry {target.url}")
-        assert [json.loads(line)["sum"]["cents"] for line in read.splitlines()] == [1, 2]
+        lines = klamm(f"consume paid-2 --from-beginning --until-end --schema-registry {target.url}")
+        assert [json.loads(line)["sum"]["cents"] for line in lines.splitlines()] == [1, 2]
         assert target.rest.get("/subjects/paid-2-value/versions") == [1]
         assert target.rest.get("/config/paid-2-value")["compatibilityLevel"] == "FULL"
 
