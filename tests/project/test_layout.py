@@ -42,6 +42,7 @@ IMPORTED_LATE = (
     *("broker.coordinators.groups.group_config", "broker.config.group_configs"),
     *("broker.handlers.admin.config_resources", "protocol.messages.admin.config_resources"),
     *("broker.handlers.admin.topic_partitions", "protocol.messages.admin.topic_partitions"),
+    "datetime",  # few runs of a command read or print a time
     "ctypes",  # for one system call at a stop
     "storage.recovery.transfer",  # it loads pickle
     "klamm.cli.registry",  # only for a schema registry

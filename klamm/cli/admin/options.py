@@ -4,7 +4,6 @@ import math
 import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Awaitable, Callable
-from datetime import datetime
 from typing import TypeAlias
 
 from common.settings import MAX_INT
@@ -98,6 +97,8 @@ def seconds(text: str) -> float:
 
 
 def time_ms(text: str) -> int:
+    from datetime import datetime  # it would add 1% to every command's start
+
     try:
         time = datetime.fromisoformat(text)
     except ValueError:

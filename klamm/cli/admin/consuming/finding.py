@@ -73,7 +73,7 @@ class RecordFinder:
                     status.note(search.notes.pop(0))
                 await self._print(found, status)
                 done, total = search.position.searched_offsets, search.position.total_offsets
-                text = f"searched {done:,} of {total:,} offsets, found {self.found:,}"
+                text = f"{self.found:,} found in {done:,} of {total:,}"
                 status.show(done / max(total, 1), text)
         self._check_all_was_searched(search)
         return {name: bounds.end for name, bounds in search.bounds.items()}

@@ -3,7 +3,6 @@
 import sys
 from argparse import Namespace
 from collections.abc import Collection
-from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, TypeAlias
 
 from client.consumer.consumer import Polled
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from klamm.cli.admin.schema_records import RecordDecoder
 
 _Runs: TypeAlias = Collection[tuple[TopicPartition, list[BatchRecord]]]
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class RecordPrinter:
@@ -83,8 +81,10 @@ class RecordPrinter:
 
 def _local_time(timestamp_ms: int) -> str | None:
     """A time with its zone. None for a record that has none, or one that no date can show."""
+    from datetime import UTC, datetime, timedelta  # it would add 1% to the command's start
+
     try:
-        time = (_EPOCH + timedelta(milliseconds=timestamp_ms)).astimezone()
+        time = (datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=timestamp_ms)).astimezone()
     except (OverflowError, ValueError):
         return None
     return time.isoformat(timespec="milliseconds") if timestamp_ms >= 0 else None
