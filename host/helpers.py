@@ -12,7 +12,8 @@ A job is a function at the top level of a module, whose first parameter is a `Di
             ...
 
 Arguments, results and exceptions are copied, so a job shares nothing with the loop but the files.
-It may log, and may use those methods of the disk and its files that are not coroutines.
+It may log, and may use those methods of the disk and its files that are not coroutines. A
+memoryview arrives as bytes. A large one is not copied on the loop, so it must not change meanwhile.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterator

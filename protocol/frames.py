@@ -114,6 +114,17 @@ class FrameReader:
         self.frame_bytes, self._start = 0, end
         return view[body:end]
 
+    def detach(self, frame: memoryview) -> memoryview:
+        """Return the last frame as one that stays valid.
+
+        Copying a very large one would hold up the loop, so it takes its buffer along.
+        """
+        if len(frame) >= _MAPPED_BUFFER_BYTES:
+            self.shrink()
+            if self._view and self._view.obj is not frame.obj:
+                return frame.toreadonly()
+        return memoryview(bytes(frame))
+
     def put_back(self, frame: memoryview) -> None:
         """Undo the last `next_frame`."""
         self._start -= len(frame) + 4

@@ -47,6 +47,12 @@ def read_mark(data: bytes, headers: Headers = (), *, is_key: bool = False) -> Sc
     return _read(data, guid_allowed=False)
 
 
+def named_schema(mark: bytes) -> SchemaKey | None:
+    """Return the schema that a prefix or a header's value names, if it names one."""
+    found = _read(mark, guid_allowed=True)
+    return found.schema if found else None
+
+
 def _read(data: bytes, *, guid_allowed: bool) -> SchemaMark | None:
     if data[:1] == _BY_ID and len(data) >= _ID_END:
         schema_id = int.from_bytes(data[1:_ID_END], signed=True)

@@ -42,7 +42,7 @@ class ClientConnection:
     """An open connection. Any failure of it is an OSError, and leaves it closed.
 
     With a `pool`, the records in a response are a view of the pool's buffer, and are valid only
-    until the next request is sent. Without one they are a copy.
+    until the next request is sent. Without one they are the caller's to keep.
     """
 
     _channel: Channel
@@ -146,7 +146,7 @@ class ClientConnection:
         self._inbox.filled(count)
         try:
             while (frame := self._inbox.next_frame()) is not None:
-                self._answer(frame if self._lends else memoryview(bytes(frame)))
+                self._answer(frame if self._lends else self._inbox.detach(frame))
         except WireError as error:
             self._fail_for(error)
         self._inbox.settle()

@@ -10,6 +10,7 @@ from decimal import Decimal
 from itertools import groupby
 from typing import TypeAlias
 
+from client.search.json_fields import WantedValue
 from protocol.varint import signed
 
 Clue: TypeAlias = Callable[[bytes], bool]
@@ -53,8 +54,19 @@ def number_clue(number: Decimal) -> Clue:
     return lambda data: digits in data.replace(b".", b"")
 
 
-def either(one: Clue, other: Clue) -> Clue:
-    return lambda data: one(data) or other(data)
+def value_clue(wanted: WantedValue) -> Clue:
+    """For JSON that has this as a whole value."""
+    as_typed, spelled = string_clue(wanted.text), wanted.spelled
+    if isinstance(spelled, dict | list):
+        return always
+    if not isinstance(spelled, Decimal | str):
+        return string_clue(wanted.text.strip("\ufeff \t\r\n"))
+    as_spelled = string_clue(spelled) if isinstance(spelled, str) else number_clue(spelled)
+    return lambda data: as_spelled(data) or as_typed(data)
+
+
+def always(data: bytes) -> bool:
+    return True
 
 
 def _escape_clue(characters: str) -> Clue:

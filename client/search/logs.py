@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 from client.network.cluster import ClusterClient
-from client.search.matcher import Decode
-from client.search.scan import ScanOrder, ScanResult, scan
+from client.search.scan import ScanOrder, ScanResult
 from host import Host
 from protocol.names import TopicPartition
 from protocol.wire import M, Request
@@ -58,8 +57,3 @@ class ClusterLogs:
 
     async def recover(self) -> None:
         await self.cluster.recover()
-
-
-def thread_scanner(host: Host, decode: Decode | None = None) -> Scanner:
-    """Scans on a thread, where `decode` may wait for a registry. It suits a command."""
-    return lambda order: host.blocking(lambda: scan(host.disk, order, decode))

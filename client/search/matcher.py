@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
-from decimal import Decimal
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntFlag
-from typing import TypeAlias
+from functools import cache, partial
+from typing import NamedTuple, TypeAlias
 
-from client.search import clues, json_fields
+from client.search import clues, json_fields, schema_clues
 from client.search.clues import Clue
 from client.search.json_fields import WantedValue
 from client.search.record_filter import RecordFilter
+from common.schema_vocabulary import SchemaVocabulary
 from protocol.records.record import BatchRecord
 
 # Gives the JSON of a record's key (if the flag is true) or value. It gives None for one that names
@@ -27,6 +28,14 @@ class RecordSide(IntFlag):
     NEITHER = 0
     KEY = 1
     VALUE = 2
+
+
+class _Clues(NamedTuple):
+    """One condition's clue for plain records, and its clues for the sides that have a schema."""
+
+    plain: Clue
+    sides: RecordSide = RecordSide.NEITHER
+    for_schema: Callable[[SchemaVocabulary], Clue] = lambda _: clues.always
 
 
 class RecordMatcher:
@@ -50,35 +59,40 @@ class RecordMatcher:
             and (not self._fields or self._has_fields(record))
         )
 
-    def may_match(self, data: bytes, has_schema: Callable[[RecordSide], bool]) -> bool:
+    def may_match(
+        self, data: bytes, vocabularies: Callable[[RecordSide], Iterable[SchemaVocabulary]]
+    ) -> bool:
         """Whether these encoded records may hold a match.
 
         What names a schema does not look as it will when decoded. So before it says no, this asks
-        whether any of the records does so on the sides that matter.
+        which schemas the records name on the sides that matter, and tries a clue for each.
         """
-        for sides, clue in self._clues:
-            if not clue(data) and not (sides and self._decode and has_schema(sides)):
+        for clue, sides, for_schema in self._clues:
+            if clue(data):
+                continue
+            for vocabulary in vocabularies(sides) if sides and self._decode else ():
+                if for_schema(vocabulary)(data):
+                    break
+            else:
                 return False
         return True
 
-    def _make_clues(self) -> Iterator[tuple[RecordSide, Clue]]:
-        """Each clue comes with the sides that it would have to see decoded."""
+    def _make_clues(self) -> Iterator[_Clues]:
+        def for_value(wanted: WantedValue) -> Callable[[SchemaVocabulary], Clue]:
+            return cache(partial(schema_clues.value_clue, wanted))
+
         if self._key:
-            yield RecordSide.KEY, clues.field_clue(self._key_bytes)
+            yield _Clues(clues.field_clue(self._key_bytes), RecordSide.KEY, for_value(self._key))
         for names, values in self._headers:
-            yield RecordSide.NEITHER, clues.field_clue(values or names)
+            yield _Clues(clues.field_clue(values or names))
         if self._text:
-            yield RecordSide.KEY | RecordSide.VALUE, clues.text_clue(self._text)
+            for_text = cache(partial(schema_clues.text_clue, self._text))
+            yield _Clues(clues.text_clue(self._text), RecordSide.KEY | RecordSide.VALUE, for_text)
         for path, wanted in self._fields:
-            as_typed, spelled = clues.string_clue(wanted.text), wanted.spelled
-            if isinstance(spelled, Decimal):
-                yield RecordSide.VALUE, clues.either(clues.number_clue(spelled), as_typed)
-            elif isinstance(spelled, str):
-                yield RecordSide.VALUE, clues.either(clues.string_clue(spelled), as_typed)
-            elif not isinstance(spelled, dict | list):
-                yield RecordSide.VALUE, clues.string_clue(wanted.text.strip("\ufeff \t\r\n"))
+            yield _Clues(clues.value_clue(wanted), RecordSide.VALUE, for_value(wanted))
             if members := [step for step in path if isinstance(step, str)]:
-                yield RecordSide.VALUE, clues.string_clue(members[-1])
+                for_member = for_value(WantedValue(members[-1]))
+                yield _Clues(clues.string_clue(members[-1]), RecordSide.VALUE, for_member)
 
     def _has_key(self, record: BatchRecord, wanted: WantedValue) -> bool:
         if record.key in self._key_bytes:

@@ -7,6 +7,7 @@ given up for one of half the span.
 """
 
 from collections import deque
+from functools import partial
 from typing import cast
 
 from client.consumer.batches import FetchLimits, fetch_request, fetched_partitions
@@ -16,7 +17,7 @@ from client.search.logs import LogAccess, Scanner
 from client.search.position import PartitionPosition, SearchScope
 from client.search.scan import FetchedBatches, FoundRecord, ScanOrder, ScanResult
 from host.disk import Region
-from protocol.errors import Code, KafkaError, WireError
+from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchPartition, FetchPartitionData
 from protocol.names import TopicPartition
 
@@ -98,17 +99,18 @@ class PartitionSearch:
     async def _read_window(self, scanner: Scanner, order: ScanOrder, window: range) -> None:
         """Forwards any one fetch will do. Backwards, the fetches have to reach the window's end."""
         offset, size_bytes, offset_bytes = window.start, 0, self._unread.offset_bytes
+        regions: list[Region] = []
+        scanner = partial(_scan_unchanged, scanner, regions)
         while size_bytes < 4 * WINDOW_BYTES:
             expected_bytes = max((window.stop - offset) * offset_bytes, size_bytes // 4)
             max_bytes = min(expected_bytes, WINDOW_BYTES) * 9 // 8 + 4096
-            fetched, length = await self._fetch(offset, max_bytes)
+            fetched, length = await self._fetch(offset, max_bytes, regions)
             if not length:
                 await self._pass_gap(scanner, order, window, offset)
                 return
             size_bytes += length
             result = await scanner(order := order._replace(fetched=[*order.fetched, fetched]))
-            if (reached := result.covered.stop) <= offset:
-                raise WireError(f"The batch at offset {offset} is damaged")
+            reached = result.covered.stop
             offset_bytes = size_bytes // (reached - min(window.start, result.covered.start)) + 1
             if not order.newest_first or reached >= window.stop:
                 self._advance(window, result, offset_bytes)
@@ -142,8 +144,13 @@ class PartitionSearch:
         self.matches += result.found
         self.matches_bytes += sum(found.size_bytes for found in result.found)
 
-    async def _fetch(self, offset: int, max_bytes: int) -> tuple[FetchedBatches, int]:
-        """Fetch at an offset that the log is known to have reached. Also return the length."""
+    async def _fetch(
+        self, offset: int, max_bytes: int, regions: list[Region]
+    ) -> tuple[FetchedBatches, int]:
+        """Fetch at an offset that the log is known to have reached. Also return the length.
+
+        If the batches are left in their file, their region is added to `regions`.
+        """
         result = await self._ask_leader(offset, max_bytes)
         if not result.records:
             result = await self._ask_leader(offset, max_bytes)
@@ -152,8 +159,11 @@ class PartitionSearch:
             raise KafkaError(Code.OFFSET_OUT_OF_RANGE)
         aborted = [(a.producer_id, a.first_offset) for a in result.aborted_transactions or ()]
         records = result.records or memoryview(b"")
-        data = bytes(records) if isinstance(records, memoryview) else cast(Region, records).locate()
-        return FetchedBatches(data, aborted), len(records)
+        possible = range(offset, result.high_watermark)
+        if isinstance(records, memoryview):
+            return FetchedBatches(records, possible, aborted), len(records)
+        regions.append(cast(Region, records))
+        return FetchedBatches(regions[-1].locate(), possible, aborted), len(records)
 
     async def _ask_leader(self, offset: int, max_bytes: int) -> FetchPartitionData:
         logs, (topic, index) = self._logs, self.name
@@ -181,3 +191,16 @@ class PartitionSearch:
                 lost = f"Offsets {first} to {after - 1} of {self.name}"
                 self._notes.append(f"{lost} were {how} before the search got to them.")
         self._unread = old._replace(start=start, end=end)
+
+
+async def _scan_unchanged(scanner: Scanner, regions: list[Region], order: ScanOrder) -> ScanResult:
+    """Scan, and raise OSError if one of the regions' files has been truncated meanwhile.
+
+    Such a file may have grown again, with other batches in the same place, and only its regions can
+    tell. They also keep a deleted file's id from being given to a new file.
+    """
+    try:
+        return await scanner(order)
+    finally:
+        for region in regions:
+            region.locate()

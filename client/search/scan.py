@@ -1,19 +1,21 @@
 """Goes through fetched batches of one partition, and picks out the records that match.
 
-What it takes and gives can be pickled. Most batches are only unpacked, since the filter's clues
+It can be a helper process's job. Most batches are only unpacked, since the filter's clues
 rule them out. Of the others, only the records that the clues leave are decoded.
 
 A scan stops once it has enough matches or has done its share of work, even inside a batch. It says
 which offset it has reached, so the next one neither misses a record nor repeats one.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 from client.consumer.batches import BatchIterator
 from client.search.matcher import Decode, RecordMatcher, RecordSide
 from client.search.record_filter import RecordFilter
+from client.search.schema_marks import schema_marks
+from common.schema_vocabulary import SchemaVocabulary
 from host.disk import Disk, FileRange
 from protocol.errors import WireError
 from protocol.messages.fetch import AbortedTransaction, FetchPartitionData
@@ -31,7 +33,11 @@ _RECORD_WORK = 5000  # to decode and match one
 _SCHEMA_WORK = 30_000  # to decode a key or value by its schema, and then a hundred for each byte
 
 _RECORD_OVERHEAD_BYTES = 300
-_SCHEMA_HEADERS = {RecordSide.KEY: b"__key_schema_id", RecordSide.VALUE: b"__value_schema_id"}
+_UNKNOWN_VOCABULARY = SchemaVocabulary(is_open=True)
+
+# Takes a mark of a key (if the flag is true) or value. It gives None if nothing that has this mark
+# is decoded.
+Describe: TypeAlias = Callable[[bytes, bool], SchemaVocabulary | None]
 
 _Batch: TypeAlias = tuple[Header, memoryview, bool]  # and whether it is visible
 
@@ -39,7 +45,8 @@ _Batch: TypeAlias = tuple[Header, memoryview, bool]  # and whether it is visible
 class FetchedBatches(NamedTuple):
     """The batches of one fetch, and the aborted transactions among them."""
 
-    data: bytes | FileRange  # a broker leaves its own in their file, which saves three copies
+    data: bytes | memoryview | FileRange  # a broker leaves its own in their file
+    possible: range  # from the offset that was asked for to the high watermark
     aborted: Sequence[tuple[int, int]] = ()  # each a producer id and a first offset
 
 
@@ -79,11 +86,16 @@ class ScanResult(NamedTuple):
     timestamp: int | None = None  # where in time it has got to, if it has met a record
 
 
-def scan(disk: Disk, order: ScanOrder, decode: Decode | None = None) -> ScanResult:
+def scan(
+    disk: Disk,
+    order: ScanOrder,
+    decode: Decode | None = None,
+    describe: Describe = lambda mark, is_key: _UNKNOWN_VOCABULARY,
+) -> ScanResult:
     """Scan, unless the search goes newest first and the batches end too soon for it.
 
-    Raises WireError if a batch fails its checksum, since its offsets are then unknown too. Raises
-    OSError if a file has changed since the fetch.
+    Raises WireError if a batch is damaged, since its offsets are then unknown too. Raises OSError
+    if a file has changed since the fetch.
     """
     batches = _read_batches(disk, order.fetched[-1])
     is_short = order.newest_first and batches[-1][0].last_offset + 1 < order.offsets.stop
@@ -92,7 +104,8 @@ def scan(disk: Disk, order: ScanOrder, decode: Decode | None = None) -> ScanResu
     covered = range(batches[0][0].base_offset, batches[-1][0].last_offset + 1)
     if is_short:
         return ScanResult(covered)
-    return _Scan(order, decode).run(batches[::-1] if order.newest_first else batches, covered)
+    in_order = batches[::-1] if order.newest_first else batches
+    return _Scan(order, decode, describe).run(in_order, covered)
 
 
 def _read_batches(disk: Disk, fetched: FetchedBatches) -> list[_Batch]:
@@ -102,13 +115,20 @@ def _read_batches(disk: Disk, fetched: FetchedBatches) -> list[_Batch]:
         partition_index=0, high_watermark=0, aborted_transactions=aborted, records=memoryview(data)
     )
     if not (batches := list(BatchIterator(result))):
-        raise WireError("A fetch has brought no whole batch")
+        raise WireError(f"The batch at offset {fetched.possible.start} is damaged")
+    # A batch's checksum leaves out its base offset, so damage there shows only in their order.
+    possible, least_base = fetched.possible, 0
+    for header, _, _ in batches:
+        if header.base_offset < least_base or header.last_offset not in possible:
+            raise WireError(f"A batch near offset {max(least_base, possible.start)} is damaged")
+        least_base = header.last_offset + 1
     return batches
 
 
 class _Scan:
-    def __init__(self, order: ScanOrder, decode: Decode | None) -> None:
+    def __init__(self, order: ScanOrder, decode: Decode | None, describe: Describe) -> None:
         self._order = order
+        self._describe = cache(describe)
         self._matcher = RecordMatcher(order.wanted, decode and partial(self._decode, decode))
         self._found: list[FoundRecord] = []
         self._found_bytes = 0
@@ -160,8 +180,8 @@ class _Scan:
     def _candidates(self, header: Header, body: bytes) -> Iterator[BatchRecord]:
         """Yield those of a batch's records that are within the offsets and may match."""
         matcher, offsets = self._matcher, self._order.offsets
-        has_schema = partial(self._has_schema, body, {})
-        if not matcher.may_match(body, has_schema):
+        vocabularies = partial(self._vocabularies, body, {})
+        if not matcher.may_match(body, vocabularies):
             return
         bounds = _record_bounds(body)
         self._work += len(bounds) * _WALK_WORK
@@ -171,14 +191,17 @@ class _Scan:
             start, end = bounds[index], bounds[index + 1]
             if not is_whole and header.base_offset + _offset_delta(body, start) not in offsets:
                 continue
-            if matcher.may_match(body[start:end], has_schema):
+            if matcher.may_match(body[start:end], vocabularies):
                 self._work += _RECORD_WORK + 10 * (end - start)
                 yield decode_record(header, body, start)
 
-    def _has_schema(self, body: bytes, known: dict[RecordSide, bool], sides: RecordSide) -> bool:
+    def _vocabularies(
+        self, body: bytes, known: dict[RecordSide, set[SchemaVocabulary]], sides: RecordSide
+    ) -> set[SchemaVocabulary]:
         if sides not in known:
-            self._work += 3 * len(body)
-            known[sides] = _may_name_schema(body, sides)
+            marks = schema_marks(body, sides)
+            self._work += 3 * len(body) + len(marks) * _RECORD_WORK
+            known[sides] = {found for mark in marks if (found := self._describe(*mark))}
         return known[sides]
 
     def _decode(self, decode: Decode, record: BatchRecord, is_key: bool) -> str | None:
@@ -213,40 +236,3 @@ def _offset_delta(body: bytes, start: int) -> int:
     _, position = read_signed(body, start)
     _, position = read_signed(body, position + 1)
     return read_signed(body, position)[0]
-
-
-def _may_name_schema(body: bytes, sides: RecordSide) -> bool:
-    """Whether any record has a schema's header, or a key or value that begins with the byte 0.
-
-    Where there is a registry, this steps over every record of a search. So it reads the usual
-    lengths without a call, which makes it three times as fast.
-    """
-    if any(side in sides and name in body for side, name in _SCHEMA_HEADERS.items()):
-        return True
-    of_keys, of_values = RecordSide.KEY in sides, RecordSide.VALUE in sides
-    end, size = 0, len(body)
-    while end < size:
-        if (byte := body[end]) < 0x80:
-            length, at = byte >> 1, end + 1
-        elif (second := body[end + 1]) < 0x80:
-            length, at = (byte & 0x7F) >> 1 | second << 6, end + 2
-        else:
-            length, at = read_signed(body, end)
-        end = at + abs(length)
-        at += 1  # past the attributes
-        while body[at] > 0x7F:  # the timestamp
-            at += 1
-        at += 1
-        while body[at] > 0x7F:  # the offset
-            at += 1
-        if (byte := body[at + 1]) < 0x80:
-            length, at = 0 if byte & 1 else byte >> 1, at + 2
-        else:
-            length, at = read_signed(body, at + 1)
-        if of_keys and length and not body[at]:
-            return True
-        if of_values:
-            length, at = read_signed(body, at + length)
-            if length > 0 and not body[at]:
-                return True
-    return False

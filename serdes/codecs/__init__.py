@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Protocol
 
+from common.schema_vocabulary import SchemaVocabulary
 from serdes.formats import MissingExtraError, ParsedSchema, SchemaType
 
 _MODULES = {
@@ -19,6 +20,9 @@ _LIBRARIES = ("fastavro", "google", "jsonschema", "referencing")
 
 
 class RecordCodec(Protocol):
+    @property
+    def vocabulary(self) -> SchemaVocabulary: ...
+
     def to_json(self, data: bytes) -> str:
         """Return the data as one line of JSON."""
 

@@ -12,12 +12,15 @@ from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
+from common.schema_vocabulary import SchemaVocabulary
 from serdes.codecs import json_values
 from serdes.formats.schema import ParsedSchema, shorten
 from serdes.prefix import RecordFormatError
 
 
 class JsonSchemaCodec:
+    vocabulary = SchemaVocabulary(is_json=True)
+
     def __init__(self, schema: ParsedSchema, dependencies: Mapping[str, str]) -> None:
         root = json.loads(schema.canonical)
         kind = validators.validator_for(root, default=Draft7Validator)  # Confluent's default

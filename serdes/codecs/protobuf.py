@@ -4,16 +4,21 @@ It has the fields' names as in the schema, and also the fields that hold their d
 """
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from google.protobuf import json_format, message_factory
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
 from google.protobuf.message import DecodeError, EncodeError, Message
 
+from common.schema_vocabulary import SchemaVocabulary
 from serdes.codecs import json_values
 from serdes.formats import ProtobufSchema
 from serdes.formats.schema import shorten
 from serdes.prefix import RecordFormatError, read_message_path, write_message_path
+
+# The JSON of the first may be that of any other message, and that of the second is in camel case.
+_OPEN_MESSAGES = ("google.protobuf.Any", "google.protobuf.FieldMask")
 
 
 class ProtobufCodec:
@@ -30,6 +35,24 @@ class ProtobufCodec:
             nested = enumerate(proto.nested_type)
             pending += [((*path, n), each, found.nested_types_by_name) for n, each in nested]
         self._paths = {each.full_name: path for path, each in self.by_path.items()}
+
+    @cached_property
+    def vocabulary(self) -> SchemaVocabulary:
+        names, has_bytes, waiting = set[str](), False, list(self.by_path.values())
+        seen = set(waiting)
+        while waiting:
+            message = waiting.pop()
+            if message.full_name in _OPEN_MESSAGES or message.extension_ranges:
+                return SchemaVocabulary(is_open=True)
+            for field in message.fields:
+                names.update(
+                    [field.name], field.enum_type.values_by_name if field.enum_type else ()
+                )
+                has_bytes |= field.type == field.TYPE_BYTES
+                if field.message_type and field.message_type not in seen:
+                    seen.add(field.message_type)
+                    waiting.append(field.message_type)
+        return SchemaVocabulary(frozenset(map(str.lower, names)), has_bytes)
 
     def descriptor(self, name: str | None = None) -> Descriptor:
         """Return the message that has this name, with or without its package, or the first."""

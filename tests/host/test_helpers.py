@@ -12,6 +12,7 @@ import pytest
 
 from host.helpers import HelperDiedError
 from host.real import helpers
+from host.real.helpers import messages
 from tests.harness.checkout import CHECKOUT
 from tests.harness.host import jobs
 from tests.harness.waiting import eventually
@@ -136,3 +137,14 @@ def test_a_busy_helper_does_not_outlive_a_node_that_is_killed(tmp_path, is_stopp
             eventually(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
         node.kill()
     eventually(lambda: has_ended(pid))
+
+
+def test_a_large_buffer_reaches_a_job_without_a_copy_on_the_loop(run, tmp_path):
+    data = os.urandom(3_000_000)
+    lent = memoryview(data)[1:]
+    assert [part.obj for part in messages.encode((1, lent, 2)) if len(part) > 100] == [data]
+
+    async def scenario(host):
+        assert await host.helpers.run(jobs.write_and_read, f"{tmp_path}/file", lent) == data[1:]
+
+    run(scenario)

@@ -73,3 +73,19 @@ def test_a_headers_unknown_tags_are_skipped():
     assert skip_tags(memoryview(b"--\x01\x07\x03abcrest"), 2) == 8
     with pytest.raises(WireError):
         skip_tags(memoryview(b"\x01\x07\x09abc"), 0)
+
+
+def test_detached_frames_stay_valid_and_a_very_large_one_is_not_copied():
+    bodies = [b"a" * 10, b"b" * (3 << 20), b"c" * (3 << 20), b"d" * 100_000, b"e"]
+    rest = memoryview(b"".join(len(body).to_bytes(4) + body for body in bodies))
+    reader, kept, were_copied = FrameReader(BufferPool(0, 0), 1 << 30), [], []
+    while rest:
+        count = min(len(space := reader.space()), len(rest))
+        space[:count], rest = rest[:count], rest[count:]
+        reader.filled(count)
+        while (frame := reader.next_frame()) is not None:
+            kept.append(reader.detach(frame))
+            were_copied.append(kept[-1].obj is not frame.obj)
+        reader.settle()
+    assert list(map(bytes, kept)) == bodies
+    assert were_copied == [True, False, False, True, True]

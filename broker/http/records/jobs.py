@@ -32,7 +32,7 @@ class ShownScan(NamedTuple):
 
 def scan_and_show(disk: Disk, order: ScanOrder, schemas: KnownSchemas | None) -> ShownScan:
     decoder = FieldDecoder(schemas)
-    result = scan(disk, order, None if schemas is None else decoder.json)
+    result = scan(disk, order, None if schemas is None else decoder.json, decoder.vocabulary)
     shown = [_emptied(each, json.dumps(_shown(each, decoder))) for each in result.found]
     return ShownScan(result._replace(found=shown), decoder.missing, decoder.problem)
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
+from common.schema_vocabulary import SchemaVocabulary
 from protocol.records.record import BatchRecord
 from serdes import prefix
 from serdes.codecs import RecordCodec, codec_for
@@ -52,6 +53,15 @@ class FieldDecoder:
         if not is_key:  # a binary key, such as a number, may begin like a schema's id by chance
             self.problem = self.problem or decoded.problem
         return decoded.json
+
+    def vocabulary(self, mark: bytes, is_key: bool) -> SchemaVocabulary | None:
+        if (schema := prefix.named_schema(mark)) is None:
+            return None
+        if not isinstance(codec := self._codec(schema, is_key), str):
+            return codec.vocabulary
+        if not is_key:
+            self.problem = self.problem or codec
+        return None
 
     def decode(self, record: BatchRecord, is_key: bool) -> DecodedField | None:
         """Return None for a key or value that names no schema."""

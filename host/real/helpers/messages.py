@@ -5,7 +5,6 @@ value. The helper answers each message with any number of LOG replies and then o
 Only these two processes have the socket, so each trusts the other's pickles.
 """
 
-import io
 import pickle
 import struct
 from collections.abc import Callable
@@ -32,9 +31,36 @@ class JobReply(Enum):
     ERROR = auto()  # what the job has raised
 
 
+class _MessageParts:
+    """The file that a message is pickled into. A large memoryview stays a part of its own.
+
+    It keeps the view and not the PickleBuffer: Python 3.11 crashes when it collects a
+    cycle that holds a PickleBuffer of a memoryview.
+    """
+
+    def __init__(self) -> None:
+        self.first = self._last = bytearray(LENGTH.size)
+        self.all: list[bytearray | memoryview] = [self.first]
+        self.next_view = memoryview(b"")
+
+    def write(self, data: bytes | pickle.PickleBuffer, /) -> None:
+        if isinstance(data, pickle.PickleBuffer):
+            self._last = bytearray()
+            self.all += self.next_view, self._last
+        else:
+            self._last += data
+
+
 class _MessagePickler(pickle.Pickler):
+    def __init__(self, parts: _MessageParts) -> None:
+        super().__init__(parts, pickle.HIGHEST_PROTOCOL)
+        self._parts = parts
+
     def reducer_override(self, value: object) -> Any:
-        """Copy an exception without calling its `__init__`, which may take other arguments."""
+        if isinstance(value, memoryview):
+            self._parts.next_view = value
+            return bytes, (pickle.PickleBuffer(value.toreadonly()),)
+        # Copy an exception without calling its `__init__`, which may take other arguments.
         if isinstance(value, Exception) and not isinstance(value, OSError | UnicodeError):
             return _exception, (type(value), value.args), vars(value)
         return NotImplemented
@@ -46,14 +72,12 @@ def _exception(kind: type[Exception], arguments: tuple[object, ...]) -> Exceptio
     return error
 
 
-def encode(message: object) -> memoryview:
-    """Return a message with its length in front."""
-    buffer = io.BytesIO()
-    buffer.seek(LENGTH.size)
-    _MessagePickler(buffer, pickle.HIGHEST_PROTOCOL).dump(message)
-    frame = buffer.getbuffer()
-    LENGTH.pack_into(frame, 0, len(frame) - LENGTH.size)
-    return frame
+def encode(message: object) -> list[bytearray | memoryview]:
+    """Return the parts of a message, with its length in front."""
+    parts = _MessageParts()
+    _MessagePickler(parts).dump(message)
+    LENGTH.pack_into(parts.first, 0, sum(map(len, parts.all)) - LENGTH.size)
+    return parts.all
 
 
 decode = pickle.loads  # takes a message without its length

@@ -82,11 +82,12 @@ class HelperProcess:
 
     async def _ask(self, message: JobOrder | None) -> tuple[JobReply, Any]:
         """Send a message, and return the job's next value or its result, or raise its error."""
-        frame = messages.encode(message)
+        parts = messages.encode(message)
         self.has_job = True
         await asyncio.sleep(0)  # a reply that is there at once must not keep the loop from others
         try:
-            await self._loop.sock_sendall(self._socket, frame)
+            for part in parts:
+                await self._loop.sock_sendall(self._socket, part)
             while (reply := await self._receive())[0] is JobReply.LOG:
                 name, level, text = reply[1]
                 logging.getLogger(name).log(level, "%s", text)

@@ -69,9 +69,10 @@ class _NodeSocket:
         self._reader = self._socket.makefile("rb")
 
     def send(self, kind: JobReply, content: object) -> None:
-        frame = messages.encode((kind, content))
+        parts = messages.encode((kind, content))
         try:
-            self._socket.sendall(frame)
+            for part in parts:
+                self._socket.sendall(part)
         except OSError:
             os._exit(0)
 

@@ -10,8 +10,11 @@ That form is plain JSON, as a person would write it:
 
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import cached_property
 
+from common.schema_vocabulary import SchemaVocabulary
 from serdes.codecs import json_values
+from serdes.codecs.avro import scalars
 from serdes.codecs.avro.binary import AvroBinary
 from serdes.codecs.avro.json_form import AvroJsonForm
 from serdes.formats import AvroSchema
@@ -23,6 +26,17 @@ class AvroCodec:
         self.binary = AvroBinary(schema)
         self._form = AvroJsonForm(self.binary, schema.named)
         self._root = schema.root
+        self._named = schema.named
+
+    @cached_property
+    def vocabulary(self) -> SchemaVocabulary:
+        names, has_bytes, waiting = set[str](), False, [self._root, *self._named.values()]
+        while waiting:
+            each = waiting.pop()
+            names.update([each.name or each.kind], each.symbols, (f.name for f in each.fields))
+            has_bytes |= each.kind in ("bytes", "fixed") and not scalars.logical_type(each)
+            waiting += [*each.children, *(field.type for field in each.fields)]
+        return SchemaVocabulary(frozenset(map(str.lower, names)), has_bytes)
 
     def to_json(self, data: bytes) -> str:
         try:

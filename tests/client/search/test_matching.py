@@ -14,7 +14,7 @@ from tests.client.search.logs import name
 
 
 def scanned(wanted, records, decode=None):
-    fetched = [FetchedBatches(bytes(build_batch(records)))]
+    fetched = [FetchedBatches(bytes(build_batch(records)), range(10**6))]
     order = ScanOrder(name(0), fetched, range(10**6), False, wanted, None, False, 10**6, 10**9)
     return [each.record for each in scan(None, order, decode).found]
 
@@ -120,7 +120,7 @@ def test_what_names_a_schema_is_matched_as_decoded(by_header):
         return '"ann"' if is_key else '{"city": "Köln"}'
 
     mark = b"" if by_header else b"\0\0\0\0\1"
-    headers = [(b"__key_schema_id", b"\1"), (b"__value_schema_id", b"\1")] * by_header
+    headers = [(b"__key_schema_id", b"\1" * 17), (b"__value_schema_id", b"\1" * 17)] * by_header
     record = mark + b"\2" * 100, mark + b"raw", headers
     for wanted in RecordFilter(key="ann"), RecordFilter(text="köln"), field("city=Köln"):
         assert finds(wanted, *record, decode)

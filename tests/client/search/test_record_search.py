@@ -136,8 +136,8 @@ async def test_offsets_that_a_new_leader_lacks_are_named():
 @on_a_loop
 async def test_old_message_formats_and_an_end_without_batches_are_searched(newest_first):
     """Apache Kafka has both."""
-    logs = MemoryLogs([plain(30)])
-    logs.batches[0][:2] = [(h, to_message_set(data, 1, 0)) for h, data in logs.batches[0][:2]]
+    logs = MemoryLogs([plain(20, each=1) + plain(10, first=20)])
+    logs.batches[0][:20] = [(h, to_message_set(data, 1, 0)) for h, data in logs.batches[0][:20]]
     logs.empty_end = 3
     found, notes, _ = await everything(logs, SearchScope(logs.names, newest_first=newest_first))
     assert sorted(places(found)) == [(0, offset) for offset in range(30)]

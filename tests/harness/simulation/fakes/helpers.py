@@ -13,7 +13,7 @@ _END = object()
 
 
 def _copy(value):
-    return messages.decode(messages.encode(value)[messages.LENGTH.size :])
+    return messages.decode(b"".join(messages.encode(value))[messages.LENGTH.size :])
 
 
 class SimulatedHelpers:
