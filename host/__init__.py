@@ -58,8 +58,9 @@ class Host:
     count_ready_sockets: Callable[[], int] = lambda: 0  # how many this pass of the loop serves
     # Imports a module on a thread, for one that would hold the loop at its first use.
     preload: Callable[[str], Awaitable[None]] = _leave_to_first_use
-    # Says when, by `clock`, a record counts as written. That differs from its timestamp only where
-    # a test has moved this clock ahead of the producers' clocks.
+    # A test can move `clock` ahead of the producers' clocks. These two say by how much, and when by
+    # `clock` a record counts as written, given its topic id, partition, offset and timestamp.
+    ahead_ms: Callable[[], int] = lambda: 0
     written_ms: Callable[[bytes, int, int, int], int] = _by_timestamp
 
     def new_uuid(self) -> bytes:

@@ -62,6 +62,6 @@ class MovableClock(RealClock):
         period = next((p for p in self._periods if offset < p.end_offsets.get(key, 0)), last)
         if timestamp_ms <= (period.end_ms or super().now_ms()) + _ROUNDING_MS:
             return timestamp_ms + period.ahead_ms
-        # It was ahead of the machine, so it is by this clock already, like a transaction's marker.
+        # It was ahead of the machine, so it is by this clock already, as under LogAppendTime.
         # As a segment's largest timestamp, it may come from an earlier period than the last record.
         return max(timestamp_ms, period.start_ms + period.ahead_ms)

@@ -39,7 +39,9 @@ class Incarnation:
         host = real_host()
         disk = cast(Disk, _RevocableDisk(_UnsyncedDisk(self._blocking), self))
         network = _RevocableNetwork(self, host.tasks)
-        host = replace(host, clock=clock, written_ms=clock.written_ms)
+        host = replace(
+            host, clock=clock, ahead_ms=lambda: clock.ahead_ms, written_ms=clock.written_ms
+        )
         self.host = replace(host, network=network, disk=disk, blocking=self._blocking)
 
     async def connect(self) -> StoreSession:

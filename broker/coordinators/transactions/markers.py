@@ -52,7 +52,9 @@ class TransactionMarkerChannel:
     def append(self, marker: TxnMarker, name: TopicPartition) -> DelayedResponse[int]:
         """Write a marker to a partition that we lead. The result is an error code."""
         producer, commit, coordinator_epoch, version = marker
-        batch = build_marker(*producer, commit, coordinator_epoch, self._host.clock.now_ms())
+        # By the producers' time, since a marker that is far ahead of their records rolls the log.
+        timestamp_ms = self._host.clock.now_ms() - self._host.ahead_ms()
+        batch = build_marker(*producer, commit, coordinator_epoch, timestamp_ms)
         try:
             partition = self._replicas.leader(*name)
             if producer.id < 0:

@@ -295,6 +295,16 @@ def test_a_record_is_as_old_as_its_timestamp_says_by_either_clock(clean):
     assert (values(clean), values(clean, "mixed")) == ([], [b"v", b"later"])
 
 
+def test_a_marker_after_a_jump_does_not_bring_compaction_forward(clean):
+    clean.advance_clock(8 * DAY)
+    clean.create_topic("t", config=COMPACT)
+    clean.produce("t", "1", "2", key="a")
+    with coordinator(clean, "x", 1) as wire:
+        assert not Session(wire, "t", "x").start().add()
+    clean.advance_clock(DAY)  # which aborts the transaction
+    assert values(clean) == [b"1", b"2"]
+
+
 def test_segments_that_begin_after_a_jump_roll_and_go_by_their_own_age(clean):
     clean.advance_clock(30 * DAY)
     clean.create_topic("t", config={"segment.ms": DAY * 1000})
