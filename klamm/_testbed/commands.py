@@ -294,18 +294,14 @@ class Commands:
         return [(*name, found.start) for name, found in sorted(shared.items())]
 
     async def lag(self, group: str) -> list[tuple[str, int, int]]:
-        from client.admin.share_groups import ShareGroupAdmin
+        from client.survey.client_survey import lag_of
 
         if not self._partition_count(OFFSETS_TOPIC):
             return []
         async with self._client() as cluster:
-            admin = Admin(cluster, _RETRYING_MS)
-            if offsets := await admin.fetch_offsets(group):
-                ends = await admin.list_offsets(sorted(offsets), LATEST)
-                return [(*name, max(end - offsets[name].offset, 0)) for name, end in ends.items()]
-            shared = await ShareGroupAdmin(cluster, group, _RETRYING_MS).offsets()
-        lags = [(*name, at.lag) for name, at in sorted(shared.items()) if at.lag is not None]
-        if len(lags) < len(shared):
+            found = await lag_of(cluster, group, _RETRYING_MS)
+        lags = [(*name, at.lag) for name, at in sorted(found.items()) if at.lag is not None]
+        if len(lags) < len(found):
             raise UnableError(f"A partition that the group {group!r} reads has no leader.")
         return lags
 

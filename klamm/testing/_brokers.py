@@ -243,7 +243,7 @@ class Brokers:
         return {(topic, partition): offset for topic, partition, offset in rows}
 
     def lag(self, group: str) -> dict[tuple[str, int], int]:
-        """Return how many offsets a group has yet to finish, wherever `committed` has one."""
+        """Return how many offsets a group has yet to finish, as `klamm groups lag` counts them."""
         rows = self._call("lag", group=check.name("group", group))
         return {(topic, partition): lag for topic, partition, lag in rows}
 

@@ -186,6 +186,24 @@ def test_offsets_expire_a_week_after_the_last_session(either):
     assert (either.committed("g"), state(either)) == ({}, None)
 
 
+def test_lag_counts_what_a_group_can_still_read(clean):
+    clean.produce("t", "a", "b", "c")
+    with coordinator(clean) as wire:
+        member = join_consumer(wire)
+        assert (clean.committed("g"), clean.lag("g")) == ({}, {("t", 0): 3})
+        commit = Requests().commit(1, member.member_id, member.member_epoch)
+        assert codes(wire.call(commit, 9)) == [0]
+        assert clean.lag("g") == {("t", 0): 2}
+        clean.advance_clock(8 * DAY)
+        assert (clean.committed("g"), clean.lag("g")) == ({("t", 0): 1}, {("t", 0): 0})
+        with coordinator(clean, "x", 1) as other:
+            assert not Session(other, "t", "x").start().add()
+        clean.advance_clock(DAY)  # which aborts the transaction, and leaves a marker
+        assert clean.lag("g") == {("t", 0): 0}
+        clean.produce("t", "d")
+        assert clean.lag("g") == {("t", 0): 2}  # offsets, of which the marker has one
+
+
 def test_a_transaction_is_aborted_with_its_markers(either):
     either.create_topic("t")
     servers = either.bootstrap_servers
