@@ -7,36 +7,41 @@ The files are in the page cache. Meanwhile librdkafka writes 500 records a secon
 each timed from when it was due to its acknowledgement.
 """
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from itertools import count, cycle
-from threading import Event
 
 from confluent_kafka import Producer
 
 from benchmarks.brokers import klamm
 from benchmarks.frame import Figures, Run, Table, cpu_s, percentile
-from benchmarks.loads import LARGE, SMALL, Load
+from benchmarks.loads import LARGE, SMALL, Event, Load
 from protocol.records.batch import HEADER_BYTES, assemble, read_header
 from protocol.records.record import BatchRecord, build_batch
+from serdes import prefix
+from serdes.codecs import codec_for
+from serdes.formats import SchemaType, parse
 from tests.harness import processes
 from tests.harness.http.records import found
 from tests.harness.http.support import Port
 from tests.harness.ports import free_port
 from tests.harness.requests import append, create_topic, delete_topic
 from tests.harness.security import KLAMM
+from tests.harness.servers.registry import Rest, record
 from tests.harness.wire import Wire
 
 ROUNDS = 3
-WORKLOADS = {
+_LOADS = {
     "small": SMALL,
     "small-lz4": SMALL.compressed("lz4"),
     "large": LARGE,
     "large-lz4": LARGE.compressed("lz4"),
 }
+WORKLOADS = [*_LOADS, "avro"]
 RECORDS = 1_000_000
 PARTITIONS = 6
 BATCH_BYTES = 16_384
@@ -49,28 +54,33 @@ _DISTINCT_BATCHES = 301
 
 
 def measure(run: Run) -> Table:
-    loads = {name: load for name, load in WORKLOADS.items() if run.wants(name)}
+    loads = {name: load for name, load in _LOADS.items() if run.wants(name)}
     limits = {f"{load.name}: {row}": LIMITS[row] for load in loads.values() for row in LIMITS}
     table = Table("klamm", "limit", targets=dict.fromkeys(limits, 1))
     port = Port(klamm(run.directory / "broker", {}))
     for topic, load in loads.items():
         with port.broker as broker:
             create_topic(broker.address, f"beside-{topic}")
-            _fill(broker.address, topic, load, run.scaled(RECORDS))
+            _fill(broker.address, topic, load, run.scaled(RECORDS), _VALUE)
         run.alternate(table, {"klamm": port}, partial(_search_in_every_way, topic, load))
         with port.broker as broker:
             delete_topic(broker.address, topic)
+    if run.wants("avro"):
+        port.broker.properties["schema.registry.port"] = registry_port = free_port()
+        with port.broker as broker:
+            _fill_avro(broker.address, Rest(f"127.0.0.1:{registry_port}"), run.scaled(RECORDS))
+            run.alternate(table, {"klamm": port}, _search_avro)
     table.add("limit", limits)
     return table
 
 
-def _fill(address: str, topic: str, load: Load, records: int) -> None:
+def _fill(address: str, topic: str, load: Load, records: int, wanted: bytes) -> None:
     create_topic(address, topic, PARTITIONS)
     each = load.records_in(BATCH_BYTES)
     batches, first_ms = cycle(load.batches(_DISTINCT_BATCHES, each)), int(time.time() * 1000)
     first_ms -= 3_600_000
     with Wire(address) as wire:
-        oldest = BatchRecord(0, first_ms - 1, _KEY.encode(), _VALUE)
+        oldest = BatchRecord(0, first_ms - 1, _KEY.encode(), wanted)
         append(wire, topic, build_batch([oldest]), PARTITIONS - 1)
         for number, batch in zip(range(-(-records // each)), batches, strict=False):
             header, at_ms = read_header(batch), first_ms + 5 * number
@@ -79,10 +89,40 @@ def _fill(address: str, topic: str, load: Load, records: int) -> None:
             append(wire, topic, assemble(header, batch[HEADER_BYTES:]), number % PARTITIONS)
 
 
+def _fill_avro(address: str, registry: Rest, records: int) -> None:
+    schema = record(id="string", at="long", note="string")
+    mark = prefix.write_mark(registry.register("avro-value", schema)["id"])
+    codec = codec_for(parse(SchemaType.AVRO, schema), {})
+
+    def encoded(value: bytes) -> bytes:
+        return mark + codec.from_json(value.decode())
+
+    class AvroLoad(Load):
+        @cached_property
+        def events(self) -> list[Event]:
+            return [each._replace(value=encoded(each.value)) for each in SMALL.events]
+
+    _fill(address, "avro", AvroLoad("avro", SMALL.record_bytes), records, encoded(_VALUE))
+
+
+def _search_avro(port: Port) -> Figures:
+    """Digits may be a part of any number, so as text they have every record decoded."""
+    conditions = {
+        "text": {"text": "parcel left"},
+        "JSON field": {"field": "at=1769999999999"},
+        "digits as text": {"text": "1769999999999"},
+    }
+    search = partial(_find_in_console, port, "avro")
+    return {f"Avro: by {n}, s": _timed_s(partial(search, **c)) for n, c in conditions.items()}
+
+
+def _find_in_console(port: Port, topic: str, **condition: str) -> None:
+    [match] = found(port, topic=topic, **condition)
+    assert match["value"]["text"] == _VALUE.decode(), match
+
+
 def _search_in_every_way(topic: str, load: Load, port: Port) -> Figures:
-    def in_console(**condition: str) -> None:
-        [record] = found(port, topic=topic, **condition)
-        assert record["value"]["text"] == _VALUE.decode(), record
+    in_console = partial(_find_in_console, port, topic)
 
     def by_command() -> None:
         options = "--key", _KEY, "--from-beginning", "--until-end"
@@ -117,7 +157,7 @@ def _timed_s(work: Callable[[], None]) -> float:
 @contextmanager
 def _producing(address: str, topic: str) -> Iterator[list[float]]:
     """Give a list that, after the block, has the latency of each record that was due within it."""
-    latencies_s, over = list[float](), Event()
+    latencies_s, over = list[float](), threading.Event()
     settings = {"acks": "all", "linger.ms": 0, "socket.nagle.disable": True}
 
     def acknowledged(due: float, error: object, message: object) -> None:

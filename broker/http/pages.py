@@ -15,7 +15,7 @@ from broker.http.access.viewer import Viewer
 from broker.http.api.body import read_body
 from broker.http.api.query import Query
 from broker.http.api.request import ConsoleRequest
-from broker.http.api.routes import ACTIONS, SLOW_VIEWS, VIEWS, Route
+from broker.http.api.routes import ACTIONS, SCHEMA_VIEWS, SEARCHES, VIEWS, Route
 from broker.http.metrics.report import Metrics
 from broker.http.request_queue import RequestQueue
 from broker.http.sampler import Sampler
@@ -57,7 +57,10 @@ class Pages:
         # Costly requests queue, which bounds their memory.
         self._scraping = RequestQueue("scrapes", running=1, waiting=15)
         self._viewing = RequestQueue("requests for pages", running=3, waiting=45)
-        self._reading = RequestQueue("searches", running=2, waiting=10)
+        # Searches and schemas can be slow. Each kind queues apart, so as to hold up no other.
+        searching = RequestQueue("searches", running=2, waiting=10)
+        reading = RequestQueue("requests for schemas", running=2, waiting=10)
+        self._slow = dict.fromkeys(SEARCHES, searching) | dict.fromkeys(SCHEMA_VIEWS, reading)
         self._acting = RequestQueue("actions", running=2, waiting=6)
         pages: dict[str, _Page] = {"/health": self._check_health, "/metrics": self._scrape}
         pages |= _static_files()
@@ -107,7 +110,7 @@ class Pages:
 
     async def _view(self, path: str, request: HttpRequest) -> HttpResponse:
         viewer = self._login.viewer(request)
-        async with (self._reading if path in SLOW_VIEWS else self._viewing).turn():
+        async with self._slow.get(path, self._viewing).turn():
             return await self._call(VIEWS[path], request, viewer)
 
     async def _act(self, action: Route, request: HttpRequest) -> HttpResponse:

@@ -30,7 +30,7 @@ _HOW = 'Give a JSON field as PATH=VALUE, as in customer.id=42, items[0].sku=A7 o
 
 
 def split_condition(text: str) -> tuple[JsonPath, str]:
-    """Split PATH=VALUE. The path may begin with `$.` as in JSONPath, or with a dot as in jq."""
+    """Split PATH=VALUE. As in JSONPath or jq, it may begin with `$.` or a dot, and have `==`."""
     text = re.sub(r"^\$(?=[.\[])", "", text.strip())
     text = text if text.startswith((".", "[")) else f".{text}"
     path: list[str | int] = []
@@ -46,7 +46,7 @@ def split_condition(text: str) -> tuple[JsonPath, str]:
     rest = text[position:].lstrip()
     if not path or not rest.startswith("="):
         raise ValueError(_HOW)
-    return tuple(path), rest[1:].strip()
+    return tuple(path), rest[1:].removeprefix("=").strip()
 
 
 def load(text: str) -> Any:

@@ -22,13 +22,22 @@ async def status(request: ConsoleRequest) -> Json:
     return {}
 
 
+SEARCHES: dict[str, Route] = {
+    "/api/records": records.records,
+    "/api/records/tail": records.tail,
+    "/api/records/download": records.download,
+}
+SCHEMA_VIEWS: dict[str, Route] = {
+    "/api/schemas": schemas.schemas,
+    "/api/subject": schemas.subject,
+    "/api/schema": schemas.schema,
+}
+
 # They change nothing. Served by GET, or by POST with a JSON object too long for an address.
 VIEWS: dict[str, Route] = {
     "/api/status": status,
     **actions.VIEWS,
-    "/api/schemas": schemas.schemas,
-    "/api/subject": schemas.subject,
-    "/api/schema": schemas.schema,
+    **SCHEMA_VIEWS,
     "/api/transactions": transactions.transactions,
     "/api/acls": tenants.acls,
     "/api/quotas": tenants.quotas,
@@ -37,13 +46,10 @@ VIEWS: dict[str, Route] = {
     "/api/topic": topics.topic,
     "/api/partitions": topics.partitions,
     "/api/topic-groups": groups.topic_groups,
-    **records.VIEWS,
+    **SEARCHES,
     "/api/groups": groups.groups,
     "/api/group": groups.group,
 }
-
-# The views that read records or schemas. They queue apart, so as not to hold up other pages.
-SLOW_VIEWS = {"/api/schemas", "/api/subject", "/api/schema", *records.VIEWS}
 
 # Served by POST with a JSON object, and only with `http.write.enable=true`.
 ACTIONS: dict[str, Route] = {**actions.ACTIONS}

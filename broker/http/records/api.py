@@ -78,6 +78,3 @@ async def download(request: ConsoleRequest) -> HttpResponse:
     ending = "txt" if part == "headers" else "json" if decoded else "bin"
     headers = {"Content-Disposition": f'attachment; filename="{name}-{offset}.{part}.{ending}"'}
     return HttpResponse(200, data, "application/octet-stream", headers)
-
-
-VIEWS = {"/api/records": records, "/api/records/tail": tail, "/api/records/download": download}

@@ -99,8 +99,11 @@ def seconds(text: str) -> float:
 def time_ms(text: str) -> int:
     from datetime import datetime  # it would add 1% to every command's start
 
+    # A record's time may be pasted as `--json` or the console shows it.
+    if re.fullmatch("[0-9]{11,15}", text := text.strip()):
+        return int(text)
     try:
-        time = datetime.fromisoformat(text)
+        time = datetime.fromisoformat(re.sub(" +(?=[-+Z])", "", re.sub("UTC$", "Z", text)))
     except ValueError:
         raise ArgumentTypeError(f"{text!r} is not a time like 2025-03-01T09:30Z") from None
     if time.tzinfo is None:

@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from client.producer.producer import Outgoing
+from common.schema_vocabulary import SchemaVocabulary
 from klamm.cli.admin import output
 from klamm.cli.admin.failures import CommandError, ExitStatus
 from klamm.cli.admin.registry_access import explained, open_registry
@@ -29,6 +30,7 @@ class RecordDecoder:
 
     def __init__(self, args: Namespace) -> None:
         self.undecoded_values = 0
+        self.problem = ""  # with a schema that values name, if a search has met one
         self._schemas = SchemaCache(open_registry(args))
         self._notes = 0
         self._lock = threading.Lock()  # a search decodes on several threads
@@ -56,6 +58,17 @@ class RecordDecoder:
         try:
             return decoded.text if (decoded := self._decode(record, is_key)) else None
         except RecordFormatError:
+            return None
+
+    def vocabulary(self, mark: bytes, is_key: bool) -> SchemaVocabulary | None:
+        if (schema := prefix.named_schema(mark)) is None:
+            return None
+        try:
+            with self._lock:
+                return self._schema(schema).codec.vocabulary
+        except RecordFormatError as error:
+            if not is_key:
+                self.problem = str(error)
             return None
 
     def _decode(self, record: BatchRecord, is_key: bool) -> DecodedData | None:

@@ -13,7 +13,7 @@ const STARTS = [
 ];
 
 const TIME =
-  /^(\d{4})-(\d\d?)-(\d\d?)(?:[ T]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?)?\s*(Z|UTC|[+-]\d\d(?::?[0-5]\d)?)?$/i;
+  /^(\d{4})-(\d\d?)-(\d\d?)(?:[ T]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?)?\s*(Z|UTC|[+-][01]\d(?::?[0-5]\d)?)?$/i;
 const HOW = "Give the time as 2024-05-17 14:30, with UTC or +02:00 after it for another zone.";
 
 /** Milliseconds since 1970, or null. A time without a zone is in the browser's. */

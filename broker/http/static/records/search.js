@@ -34,12 +34,20 @@ function summary({ found, records, searched, total, partitions, done, stopped },
   return `${stopped ? "Stopped. " : ""}${what}. ${isFiltered ? "Searched" : "Read"} ${extent}.`;
 }
 
-function nothing({ total, held, unavailable }, { key, offset, from_ms, partition }, isFiltered) {
+/** The likely slip in conditions that nothing meets, as a sentence, if there is one. */
+function slip({ key, text, field, header }) {
+  const [padded] = Object.entries({ key, text }).find(([, t]) => t && t !== t.trim()) ?? [];
+  if (padded) return `The ${padded} that you gave has a space at one end.`;
+  if (/=\s*'.*'\s*$/.test(field)) return "A field's value takes double quotes, or none.";
+  return /^[^=]*:[^=]*$/.test(header) ? "A header's value comes after an equals sign." : "";
+}
+
+function nothing({ total, held, unavailable }, asked, isFiltered) {
+  const { offset, from_ms, partition } = asked;
   if (unavailable) return empty("No records so far", "Not every partition could be read.");
   if (held && !total) return empty("No records yet", "They show once the transaction has ended.");
   if (isFiltered && total) {
-    const spaces = key && key !== key.trim() ? " The key that you gave has a space at one end." : "";
-    return empty("No matches", `No record meets all the conditions.${spaces}`);
+    return empty("No matches", `No record meets all the conditions. ${slip(asked)}`.trim());
   }
   if (total) return empty("No records", "These offsets hold no records that a consumer is given.");
   if (offset || from_ms != null) return empty("No records", "Nothing has been written from there on.");

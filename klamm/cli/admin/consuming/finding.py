@@ -15,7 +15,7 @@ from client.search.matcher import RecordMatcher
 from client.search.position import SearchScope
 from client.search.record_filter import FieldFilter, HeaderFilter, RecordFilter
 from client.search.record_search import RecordSearch
-from client.search.scan import FoundRecord, scan
+from client.search.scan import FoundRecord, ScanOrder, ScanResult, scan
 from klamm.cli.admin import output, streams
 from klamm.cli.admin.cluster import CommandClient
 from klamm.cli.admin.consuming.record_printer import RecordPrinter
@@ -35,6 +35,7 @@ class RecordFinder:
         self._args = args
         self._printer = printer
         self._unreadable = 0
+        self._has_warned = False
         try:
             headers = tuple(map(HeaderFilter.parse, args.header))
             fields = tuple(map(FieldFilter.parse, args.field))
@@ -62,7 +63,7 @@ class RecordFinder:
         )
         search = RecordSearch(
             ClusterLogs(brokers, brokers.timeout_ms),
-            lambda order: streams.on_a_thread(lambda: scan(brokers.host.disk, order, self._decode)),
+            lambda order: streams.on_a_thread(lambda: self._scan(order)),
             scope,
         )
         with StatusLine(_QUIET_S) as status:
@@ -71,6 +72,9 @@ class RecordFinder:
                 check_topics()
                 while search.notes:
                     status.note(search.notes.pop(0))
+                if (decoder := self._printer.decoder) and decoder.problem and not self._has_warned:
+                    self._has_warned = True
+                    status.note(f"Some values are searched as bytes, since {decoder.problem}.")
                 await self._print(found, status)
                 done, total = search.position.searched_offsets, search.position.total_offsets
                 text = f"{self.found:,} found in {done:,} of {total:,}"
@@ -89,6 +93,11 @@ class RecordFinder:
             return {name: list(filter(matches, records)) for name, records in polled.items()}
 
         return await streams.on_a_thread(choose) if polled else polled
+
+    def _scan(self, order: ScanOrder) -> ScanResult:
+        if decoder := self._printer.decoder:
+            return scan(self._brokers.host.disk, order, decoder.text_of, decoder.vocabulary)
+        return scan(self._brokers.host.disk, order)
 
     async def _print(self, found: list[FoundRecord], status: StatusLine) -> None:
         for each in found:

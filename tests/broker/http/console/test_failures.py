@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from broker.coordinators.runtime.runtime import partition_for
 from protocol.names import OFFSETS_TOPIC
 from tests.harness.cli.command import Klamm
-from tests.harness.http.console import figure, link, refresh
+from tests.harness.http.console import button, figure, link, refresh
 from tests.harness.http.figures import column, records
 from tests.harness.http.support import Port, batch, commit
 from tests.harness.requests import append, create_topic, delete_topic
@@ -130,6 +130,23 @@ def test_with_a_broker_down_every_figure_is_true_or_a_dash(page, cluster, klamm)
         start.click()
         expect(page.locator("td.name")).to_have_text(wanted)
         page.go_back()
+
+
+def test_a_search_names_an_offline_partition_and_reads_it_once_it_is_back(page, cluster):
+    create_topic(cluster[1].address, "split", assignment=[[1], [3]])
+    for partition, broker_id in enumerate((1, 3)):
+        with Wire(cluster[broker_id].address) as wire:
+            append(wire, "split", records(2), partition)
+    stop(cluster, 3)
+    page.goto(f"{cluster.ports[1].url}#/records?topic=split")
+    expect(page.locator("main")).to_contain_text("Partition 1 cannot be read. There is no leader.")
+    expect(page.locator("summary .partition")).to_have_text(["0", "0"])
+    cluster.start()
+    eventually(lambda: not cluster.ports[1].api("partitions", show="troubled")["total"], 60)
+    button(page, "Try again").click()
+    expect(page.locator("summary .partition")).to_have_text(["0", "0", "1", "1"])
+    expect(page.locator("main")).not_to_contain_text("cannot be read")
+    delete_topic(cluster[1].address, "split")  # the other tests count the partitions
 
 
 def test_a_broker_that_is_cut_off_from_zookeeper_gives_no_stale_figures(page, cluster, zookeeper):

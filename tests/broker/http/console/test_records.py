@@ -122,6 +122,18 @@ def test_a_search_starts_at_an_offset_or_at_a_time_in_a_plain_zone(page, port, t
     expect(page.locator(".empty")).to_contain_text("Give the time as")
 
 
+def test_a_likely_slip_is_named(page, port, topic):
+    fill_by_minutes(port, topic)
+    for typed, hint in (
+        ("text=order%20", "The text that you gave has a space"),
+        ("field=order.id%3D'7'", "takes double quotes"),
+        ("time=2023-11-15T11:05%2B99", "Give the time as"),
+        ("header=n:7", "comes after an equals sign"),
+    ):
+        page.goto(f"{port.url}#/records?topic={topic}&{typed}")
+        expect(page.locator(".empty")).to_contain_text(hint)
+
+
 def test_a_search_shows_its_progress_and_can_be_stopped_and_continued(page, port, topic):
     fill_by_minutes(port, topic)
     held = []

@@ -50,6 +50,13 @@ def test_records_are_found_in_all_partitions_in_the_order_of_time(klamm, options
     assert [(json.loads(line)["timestamp"] - NOON_MS) / 1000 for line in lines] == wanted
 
 
+@pytest.mark.parametrize(
+    "time", ["2030-01-01 13:00:04.000 +01:00", "2030-01-01 12:00:04.000 UTC", f"{NOON_MS + 4000}"]
+)
+def test_a_time_may_be_pasted_as_the_console_or_json_shows_it(klamm, time):
+    assert klamm("consume t --until-end --key-separator = --from-time", time) == b"gone=null\n"
+
+
 def test_a_time_has_its_zone(klamm):
     line = klamm("consume t --key ab --newest-first --print-time --print-offset")
     time, *rest = line.decode().split("\t")
@@ -84,4 +91,7 @@ def test_a_field_is_found_in_a_value_that_has_a_schema(klamm, tmp_path):
         registry.rest.register("typed-value", record(n="int"))
         klamm(f"produce typed --schema-registry {registry.url}", stdin=b'{"n":7}\n{"n":8}')
         found = klamm(f"consume typed --field n=7 --newest-first --schema-registry {registry.url}")
+        klamm("produce typed", stdin=b"\0\0\0\0\x63?")
+        missed = klamm.run(f"consume typed --text x --until-end --schema-registry {registry.url}")
     assert json.loads(found) == {"n": 7}
+    assert missed.stderr.count("Some values are searched as bytes, since ") == 1
