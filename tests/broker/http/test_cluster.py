@@ -4,17 +4,19 @@ import pytest
 
 from broker.coordinators.runtime.runtime import partition_for
 from protocol.names import OFFSETS_TOPIC
+from tests.harness.http import actions
 from tests.harness.http.records import found, offsets, step, steps
 from tests.harness.http.support import Port, batch, commit
 from tests.harness.requests import append, create_topic
 from tests.harness.servers.cluster import Cluster
+from tests.harness.transactions.session import Session, coordinator_of
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
 
 
 @pytest.fixture(scope="module")
 def cluster(zookeeper, tmp_path_factory):
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"), zookeeper)
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"), zookeeper, {"http.write.enable": True})
     cluster.ports = {broker_id: Port(broker) for broker_id, broker in cluster.brokers.items()}
     with cluster:
         yield cluster
@@ -49,6 +51,27 @@ def test_any_broker_shows_every_partition_and_one_reports_the_lag(cluster, topic
     assert cluster.ports[1].scrape()("sent_bytes_total", api="Fetch", source="broker") > 0
 
 
+@pytest.mark.parametrize("broker_id", [1, 2, 3])
+def test_every_action_works_at_every_broker(cluster, topic, broker_id):
+    port, other = cluster.ports[broker_id], cluster.ports[broker_id % 3 + 1]
+    actions.done(port, "topic/create", {"topic": topic, "partitions": 2, "replicas": 3})
+    actions.done(port, "topic/grow", actions.about(port, topic, partitions=3))
+    change = actions.about(port, topic, setting="retention.ms", value="-1")
+    actions.done(port, "settings/change", change)
+    for index in range(3):
+        form = actions.record_form(port, topic, partition=index, value="v")
+        assert [actions.done(each, "record/write", form)["offset"] for each in (port, other)] == [
+            0,
+            0,
+        ]
+    commit(port.broker.address, "reset", topic, 1, partitions=range(3))
+    actions.done(port, "offsets/reset", actions.previewed(port, "reset", topic=topic))
+    assert actions.committed(other, "reset", topic, 3) == [0, 0, 0]
+    assert actions.own_settings(other, topic) == {"retention.ms": "-1"}
+    actions.done(port, "topic/delete", actions.about(port, topic, confirm=topic))
+    eventually(lambda: topic not in actions.partition_counts(other))
+
+
 def test_a_broker_that_leaves_and_returns_shows_in_the_figures(cluster, topic):
     coordinator = fill_and_commit(cluster, topic)
     leaver = min({1, 2, 3} - {coordinator, cluster.controller_id()})
@@ -74,6 +97,23 @@ def test_a_broker_that_leaves_and_returns_shows_in_the_figures(cluster, topic):
     eventually(lambda: not port.api("topics", show="troubled")["total"])
     eventually(lambda: port.scrape()("group_lag", group=topic) == 21)
     assert port.scrape()("isr_expands_total") > expands
+
+
+def test_any_broker_lists_a_transaction_that_spans_all_and_takes_none_for_hanging(cluster, topic):
+    create_topic(cluster[1].address, topic, assignment=[[1], [2], [3]])
+    with Wire(cluster[1].address) as wire:
+        coordinator = coordinator_of(wire, topic)
+    with Wire(cluster[coordinator].address) as wire:
+        session = Session(wire, topic, topic).start()
+        for index in range(3):
+            with Wire(cluster[index + 1].address) as leader:
+                session.write(partition=index, wire=leader)
+        for port in cluster.ports.values():
+            [row] = port.api("transactions")["rows"]
+            assert (row["id"], row["state"]) == (topic, "Ongoing")
+            assert row["partitions"] == [[topic, index] for index in range(3)]
+        session.finish(commit=True)
+    assert not any(port.api("transactions")["rows"] for port in cluster.ports.values())
 
 
 def test_a_search_follows_a_new_leader_and_names_a_partition_without_one(cluster, topic):

@@ -1,21 +1,40 @@
 """A topic's settings and the actions, in a browser. librdkafka checks what they have done."""
 
+import json
 import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from confluent_kafka import TopicPartition
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import SerializationContext
 from playwright.sync_api import expect
 
+from tests.harness.groups import shares
 from tests.harness.http import actions
 from tests.harness.http.actions import committed, consumed, own_settings, partition_counts
 from tests.harness.http.console import MARKUP, PHONE, button, fill, link, overflows
-from tests.harness.http.support import Port, batch, commit, operated
+from tests.harness.http.support import batch, commit, coordinator, operated
 from tests.harness.requests import create_topic, delete_topic
-from tests.harness.servers.cluster import Cluster
 from tests.harness.servers.registry import record
 from tests.harness.waiting import eventually
+
+# Its form's plain text reads as JSON.
+OTHER_PAGE = """<!doctype html><iframe src="{url}"></iframe>
+<form method="post" enctype="text/plain" action="{url}api/topic/create">
+<input name='{{"topic": "{topic}", "rest": "' value='"}}'><button>Send</button></form>"""
+OTHER_SCRIPT = """async ([url, body]) => {
+  const json = { method: "POST", body, headers: { "Content-Type": "application/json" } };
+  const tries = await Promise.allSettled([
+    fetch(`${url}api/topic/create`, json),
+    fetch(`${url}api/topic/create`, { ...json, mode: "no-cors" }),
+    fetch(`${url}api/topics`),
+    import(`${url}session.js`),
+  ]);
+  return tries.map((each) => each.status);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -192,28 +211,55 @@ def test_offsets_are_reset_as_previewed_once_the_members_have_left(page, port, t
     assert committed(port, topic, topic) == [5]
 
 
-@pytest.mark.soak
-def test_every_action_works_at_every_broker_of_a_cluster(page, zookeeper, tmp_path):
-    cluster = Cluster(tmp_path, zookeeper, {"http.write.enable": True})
-    ports = [Port(broker) for broker in cluster.brokers.values()]
-    with cluster:
-        for at, port in enumerate(ports):
-            name, other = f"t{at}", ports[at - 1]
-            actions.done(port, "topic/create", {"topic": name, "partitions": 2, "replicas": 3})
-            actions.done(port, "topic/grow", actions.about(port, name, partitions=3))
-            change = actions.about(port, name, setting="retention.ms", value="-1")
-            actions.done(port, "settings/change", change)
-            for index in range(3):
-                form = actions.record_form(port, name, partition=index, value="v")
-                offsets = [actions.done(each, "record/write", form)["offset"] for each in ports]
-                assert offsets == [0, 0, 0]
-            commit(port.broker.address, "g", name, 1, partitions=range(3))
-            actions.done(port, "offsets/reset", actions.previewed(other, "g", topic=name))
-            assert committed(other, "g", name, 3) == [0, 0, 0]
-            assert own_settings(other, name) == {"retention.ms": "-1"}
-            form = open_form(page, port, f"topic?name={name}", "Delete topic")
-            enter(form, confirm=name)
-            button(form, "Delete").click()
-            expect(page.locator("h1")).to_have_text("Topics")
-            assert name not in partition_counts(other)
-        assert all("Traceback" not in port.broker.log_text() for port in ports)
+def shift_back(page, port, group):
+    """Take a group from offset 6 of 10 to 4."""
+    form = open_form(page, port, f"group?name={group}", "Reset offsets")
+    form.get_by_label("Move to").select_option("shift")
+    enter(form, shift="-2")
+    button(form, "Preview").click()
+    expect(form.locator("tbody td")).to_have_text(["0", "0 to 10", "6", "4", "Repeats 2"])
+    button(form, "Apply").click()
+    expect(form).to_be_hidden()
+
+
+def test_a_group_of_the_consumer_protocol_is_reset(page, port, topic):
+    fill(port, topic, batch(*[b"v"] * 10))
+    with actions.consumer(port, topic, {"group.protocol": "consumer"}) as member:
+        member.subscribe([topic])
+        eventually(lambda: member.poll(0.05) or member.assignment())
+        member.commit(offsets=[TopicPartition(topic, 0, 6)], asynchronous=False)
+    shift_back(page, port, topic)
+    assert committed(port, topic, topic) == [4]
+    assert port.api("group", name=topic)["type"] == "consumer"
+
+
+def test_a_share_group_is_reset(page, port, topic):
+    fill(port, topic, batch(*[b"v"] * 10))
+    with coordinator(port.broker.address, topic) as wire:
+
+        def start():
+            return shares.starts_in(wire.call(shares.starts(topic))).get((topic, 0), [None])[0]
+
+        eventually(lambda: wire.call(shares.move(topic, (topic, 0, 6))) and start() == 6)
+        shift_back(page, port, topic)
+        assert start() == 4
+
+
+def test_a_page_on_another_port_can_neither_act_nor_frame_the_console(browser, port, topic):
+    class OtherSite(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(OTHER_PAGE.format(url=port.url, topic=topic).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), OtherSite) as site, browser.new_context() as context:
+        threading.Thread(target=site.serve_forever, args=(0.05,), daemon=True).start()
+        page = context.new_page()
+        page.goto(f"http://127.0.0.1:{site.server_port}/")
+        expect(page.frame_locator("iframe").locator("header")).to_have_count(0)
+        tries = page.evaluate(OTHER_SCRIPT, [port.url, json.dumps({"topic": topic})])
+        assert tries == ["rejected"] * 4
+        page.locator("button").click()
+        expect(page.locator("body")).to_contain_text("Requests from other web sites are refused.")
+        site.shutdown()
+    assert topic not in partition_counts(port)

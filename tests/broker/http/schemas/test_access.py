@@ -12,6 +12,7 @@ from tests.harness.http.login import locked, logged_in
 from tests.harness.http.support import operated
 from tests.harness.ports import free_port
 from tests.harness.schemas_topic import version_record, write
+from tests.harness.security import Authority
 from tests.harness.servers.registry import Rest, record
 from tests.harness.wire import Wire
 
@@ -94,3 +95,25 @@ def test_a_registry_that_is_away_is_named_without_its_password(tmp_path):
 def test_a_slip_in_the_properties_stops_the_start(given, problem):
     with pytest.raises(ConfigError, match=problem):
         BrokerConfig({f"http.schema.registry.{name}": value for name, value in given.items()})
+
+
+@pytest.mark.parametrize("trusted", ["its authority", "another"])
+def test_a_registry_over_https_is_shown_only_if_its_certificate_is_trusted(tmp_path, trusted):
+    own, other, number = Authority(tmp_path / "own"), Authority(tmp_path / "other"), free_port()
+    truststore = (other if trusted == "another" else own).certificate
+    settings = {
+        "schema.registry.port": number,
+        "schema.registry.ssl.keystore.location": own.broker.keystore,
+        "schema.registry.password": "hush",
+        "http.schema.registry.url": f"https://127.0.0.1:{number}",
+        "http.schema.registry.basic.auth.user.info": "admin:hush",
+        "http.schema.registry.ssl.truststore.location": truststore,
+    }
+    port = operated(tmp_path, settings)
+    with port.broker:
+        Rest(f"127.0.0.1:{number}", ("admin", "hush"), own.context()).register("t-value", '"int"')
+        answer = port.get("/api/schemas")
+    print(answer.text)
+    expected = (503, "certificate") if trusted == "another" else (200, "t-value")
+    assert (answer.status, expected[1] in answer.text) == (expected[0], True)
+    assert "hush" not in answer.text
