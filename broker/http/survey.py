@@ -24,6 +24,7 @@ from client.network.errors import check
 from client.survey.lag import SHARE_SETTINGS, GroupPosition
 from client.survey.survey import COORDINATOR_MOVING_NOTE, Survey, portions
 from client.survey.survey import Place as Place
+from controller.metadata.acls import Operation
 from host import Clock
 from protocol.errors import Code
 from protocol.messages.groups.consumer_groups import (
@@ -40,6 +41,7 @@ from protocol.messages.groups.group_offsets import (
     OffsetFetchRequest,
     OffsetFetchRequestGroup,
 )
+from protocol.messages.metadata import DescribeClusterRequest
 from protocol.messages.share.share_groups import DescribedShareGroup, ShareGroupDescribeRequest
 from protocol.names import OFFSETS_TOPIC, by_topic
 from protocol.wire import M, Request
@@ -47,6 +49,7 @@ from protocol.wire import M, Request
 TIMEOUT_MS = 3000
 MOVING = "Moving"  # stands for the state of a group whose coordinator fails over or loads
 _GROUPS_PER_REQUEST = 20
+_NO_RIGHTS = "Other brokers' groups may be missing, since the brokers' user is not a super user."
 
 _Members: TypeAlias = dict[str, list[MemberDescription]]
 _Described: TypeAlias = DescribedGroup | DescribedConsumerGroup | DescribedShareGroup
@@ -91,8 +94,9 @@ class ClusterSurvey(Survey):
         async def ask_coordinator(broker_id: int) -> None:
             is_whole = False
             with self.noting(broker_id):
-                response = await self.call(broker_id, ListGroupsRequest())
-                is_whole = self.accepts(broker_id, response.error_code)  # it lists what it has
+                sees_all = await self._may_list_all(broker_id)
+                response = await self.call(broker_id, ListGroupsRequest())  # it lists what it has
+                is_whole = self.accepts(broker_id, response.error_code) and sees_all
                 async for one in self.in_slices(response.groups):
                     found[one.group_id] = _listing(one, broker_id)
             self.lists_all_groups &= is_whole
@@ -100,6 +104,16 @@ class ClusterSurvey(Survey):
         if OFFSETS_TOPIC in self._metadata.topics:
             await asyncio.gather(*map(ask_coordinator, broker_ids))
         return list(found.values())
+
+    async def _may_list_all(self, broker_id: int) -> bool:
+        """ListGroups leaves out what its caller may not describe, and does not say so."""
+        if broker_id == self._metadata.broker_id:
+            return True
+        request = DescribeClusterRequest(include_cluster_authorized_operations=True)
+        allowed = (await self.call(broker_id, request)).cluster_authorized_operations
+        if not (may := bool(allowed >> Operation.DESCRIBE & 1)):
+            self.notes[_NO_RIGHTS] = None
+        return may
 
     async def all_groups(self, broker_ids: Iterable[int]) -> list[GroupListing]:
         """Like `groups`, but it also notes if some groups have no coordinator at all."""

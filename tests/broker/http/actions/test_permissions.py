@@ -98,6 +98,7 @@ def test_what_another_broker_must_do_takes_the_rights_of_both(zookeeper, tmp_pat
     """The brokers are User:ANONYMOUS. They may do anything but where an ACL exists."""
     given = {"http.write.enable": True, "http.password": "own", "http.username": "ann"}
     given |= {"authorizer.class.name": LOCKED["authorizer.class.name"]}
+    given |= {"offsets.topic.replication.factor": 2}
     cluster = Cluster(tmp_path, zookeeper, given | {"allow.everyone.if.no.acl.found": True}, 2)
     ports = {broker_id: Port(broker) for broker_id, broker in cluster.brokers.items()}
     with cluster:
@@ -121,3 +122,10 @@ def test_what_another_broker_must_do_takes_the_rights_of_both(zookeeper, tmp_pat
         assert delete("theirs")[0] == 403
         assert "the brokers' own user lacks the permission" in delete("hers")[1]
         assert delete("both")[0] == 200
+
+        commit(port.broker.address, "g", "theirs", 0)
+        eventually(lambda: ann.api("groups")["is_whole"])
+        with Wire(port.broker.address) as wire:
+            grant(wire, Acl(Operation.CLUSTER_ACTION, Resource.CLUSTER, principal="User:ANONYMOUS"))
+        eventually(lambda: not ann.api("groups")["is_whole"])
+        assert "not a super user" in "".join(ann.api("groups")["broker"]["notes"])
