@@ -49,6 +49,7 @@ def with_server(scenario, **limits):
         (POST + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", 400, b"number.\n"),
         (POST + b"Content-Length: 3\r\n\r\nab", 400, b"cut short.\n"),
         pytest.param(POST + b"A: %b\r\n" % (b"a" * 9000) * 20, 431, b"bytes.\n", id="headers"),
+        pytest.param(b"GET /?%b HTTP/1.0\r\n\r\n" % (b"a=1&" * 1000), 400, b"most.\n", id="query"),
         (b"\x16\x03\x01 nonsense\r\n", 400, b"\n"),
         (POST + b"\r\n", 500, b"has the cause.\n"),
     ],

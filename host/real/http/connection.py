@@ -21,6 +21,7 @@ from host.real.http.places import LargeBodies
 _HEAD_BYTES = 64 << 10
 _LARGE_BODY_BYTES = 64 << 10
 _LINGER_S = 2
+_MAX_PARAMETERS = 1000  # parsing them is Python's work, which the loop has to wait for
 
 
 class _LimitedInput(io.RawIOBase):
@@ -104,6 +105,8 @@ class HttpConnection(BaseHTTPRequestHandler):
 
     def _serve(self) -> None:
         path, _, query = self.path.partition("?")
+        if query.count("&") >= _MAX_PARAMETERS:
+            raise HttpError(400, f"An address may have {_MAX_PARAMETERS} parameters at most.")
         with self._room_for_body():
             body, caller = self._read_body(), (self._user_id, self.client_address[0])
             request = HttpRequest(self.command, path, parse_qs(query), self.headers, body, *caller)
