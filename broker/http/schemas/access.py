@@ -218,7 +218,9 @@ class ViewedRegistry:
             async with self._turn:
                 return await asyncio.to_thread(call)  # the host's threads are for the disks
         except RegistryRefusalError as error:
-            raise _refusal(error.status, error.code, str(error)) from None
+            # The client names its own properties, and the broker's have a prefix.
+            problem = str(error).replace(" schema.registry.", " http.schema.registry.")
+            raise _refusal(error.status, error.code, problem) from None
         except (RegistryUnavailableError, ConfigError) as error:
             raise HttpError(503, str(error)) from None
 

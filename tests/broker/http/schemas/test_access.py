@@ -113,7 +113,6 @@ def test_a_registry_over_https_is_shown_only_if_its_certificate_is_trusted(tmp_p
     with port.broker:
         Rest(f"127.0.0.1:{number}", ("admin", "hush"), own.context()).register("t-value", '"int"')
         answer = port.get("/api/schemas")
-    print(answer.text)
-    expected = (503, "certificate") if trusted == "another" else (200, "t-value")
+    expected = (503, "http.schema.registry.ssl") if trusted == "another" else (200, "t-value")
     assert (answer.status, expected[1] in answer.text) == (expected[0], True)
     assert "hush" not in answer.text
