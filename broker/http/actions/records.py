@@ -8,6 +8,7 @@ That holds through any broker's console, and across a restart.
 from broker.http.actions.action import Action, FoundTopic, action, visible_topic
 from broker.http.actions.client import TIMEOUT_MS
 from broker.http.actions.encoding import RecordFields, topic_subjects
+from broker.http.api.quotas import charge_quota, require_quota
 from broker.http.api.request import ConsoleRequest, Json
 from broker.quotas.client_quotas import PRODUCE
 from broker.security.acl.authorizer import Operation, Resource
@@ -53,7 +54,8 @@ async def write(action: Action) -> Json:
     if risks:
         action.require_name(topic.name, " ".join(risks))
     batch = build_batch([record], producer_id=producer_id, producer_epoch=0, base_sequence=0)
-    _charge_quota(action.request, len(batch))
+    require_quota(action.request, PRODUCE)
+    charge_quota(action.request, PRODUCE, len(batch))
 
     async def send(request: Request[wire.ProduceResponse]) -> wire.ProduceResponse:
         metadata = action.request.metadata
@@ -100,12 +102,3 @@ def _partition(action: Action, topic: FoundTopic, key: bytes | None, producer_id
     if len(key) > _HASHED_AT_ONCE_BYTES:
         raise HttpError(400, "Name a partition, since the key is longer than 16 KiB.")
     return partition_of(key, count)
-
-
-def _charge_quota(request: ConsoleRequest, size_bytes: int) -> None:
-    user = request.viewer.context
-    if tenant := request.server.quotas.tenant(user.principal, user.client_id):
-        if wait_ms := tenant.charge(PRODUCE, 0):
-            seconds = -(-wait_ms // 1000)
-            raise HttpError(429, f"Your {PRODUCE} is used up. Try again in {seconds:,} s.")
-        tenant.charge(PRODUCE, size_bytes)

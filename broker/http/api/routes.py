@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from broker.http.actions import routes as actions
 from broker.http.api import cluster, groups, tenants, topics, transactions
+from broker.http.api.quotas import charged_as_fetch
 from broker.http.api.request import ConsoleRequest, Json
 from broker.http.records import api as records
 from broker.http.schemas import api as schemas
@@ -46,7 +47,7 @@ VIEWS: dict[str, Route] = {
     "/api/topic": topics.topic,
     "/api/partitions": topics.partitions,
     "/api/topic-groups": groups.topic_groups,
-    **SEARCHES,
+    **{path: charged_as_fetch(view) for path, view in SEARCHES.items()},
     "/api/groups": groups.groups,
     "/api/group": groups.group,
 }

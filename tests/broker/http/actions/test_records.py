@@ -6,6 +6,8 @@ import pytest
 from confluent_kafka import Producer
 
 from tests.harness.http.actions import about, consumed, done, record_form, refusal, writable
+from tests.harness.http.console import fill
+from tests.harness.http.support import batch
 from tests.harness.quotas import set_quotas
 from tests.harness.requests import create_topic, end_offset
 from tests.harness.servers.registry import record
@@ -89,3 +91,18 @@ def test_a_record_counts_against_the_quota_of_its_user(port, topic):
         finally:
             set_quotas(wire, {"client-id": None}, producer_byte_rate=None)
     assert (status, "producer_byte_rate is used up" in text) == (429, True)
+
+
+@pytest.mark.parametrize(("view", "sharer"), [("records", None), ("records/download", "console")])
+def test_what_is_read_counts_against_the_quota_too(port, topic, view, sharer):
+    fill(port, topic, batch(b"v" * 100_000))
+    path = f"/api/{view}?topic={topic}&partition=0&offset=0&part=value"
+    with Wire(port.broker.address) as wire:
+        set_quotas(wire, {"user": None, "client-id": sharer}, consumer_byte_rate=10)
+        try:
+            first, second = port.get(path), port.get(path)
+        finally:
+            set_quotas(wire, {"user": None, "client-id": sharer}, consumer_byte_rate=None)
+    assert (first.status, second.status) == (200, 429)
+    assert "consumer_byte_rate is used up" in second.text
+    assert port.get(path).status == 200
