@@ -20,7 +20,7 @@ from tests.harness.servers.registry import Registry, record
 
 pytestmark = pytest.mark.conformance
 
-NOON_MS = 1_893_499_200_000
+NOON_MS = 1_700_049_600_000
 PARTITIONS = 3
 CITIES = "Köln", "KÖLN-Süd", "日本", "a/b", 'say "hi"', "Bonn"
 SCHEMAS = {
@@ -97,7 +97,7 @@ def test_each_condition_finds_what_a_consumer_reads(tmp_path, version):
     registry = Registry(tmp_path / "registry", server.address)
     port.broker.properties["http.schema.registry.url"] = registry.url
     with server, registry:
-        create_topic(server.address, "t", PARTITIONS)
+        create_topic(server.address, "t", PARTITIONS, settings={"retention.ms": -1})
         written = write_messy(server.address, registry.rest)
         messages, klamm = read_all(server.address), Klamm(server.address)
         for number, (condition, holds) in enumerate(CONDITIONS):
