@@ -4,7 +4,8 @@ Both ask the same klamm broker, which has 20 topics. Python's modules are compil
 round, as an installation would have them, and the JVM has its default options.
 
 `klamm backup` and `klamm restore` then move a topic of three partitions, which has 1 KB records in
-batches of 64 KB. Their time is from launch to exit too. Kafka has no such tool.
+batches of 16 KB, as Java's producer makes them. Their time is from launch to exit too. Kafka has no
+such tool.
 """
 
 import os
@@ -23,7 +24,7 @@ from tests.harness.servers.broker import Broker
 
 ROUNDS = 10
 TOPICS = 20
-BACKUP_BATCHES = 8000
+BACKUP_BATCHES = 32_000
 
 
 def measure(run: Run) -> Table:
@@ -52,7 +53,7 @@ def measure(run: Run) -> Table:
 
         run.alternate(table, commands, list_topics, warm_ups=1)
         create_topic(broker.address, "saved", 3)
-        writes = spread(LARGE.batches(60, LARGE.records_in(64_000)), range(3))
+        writes = spread(LARGE.batches(60, LARGE.records_in(16_000)), range(3))
         pipeline_s(broker.address, "saved", writes, run.scaled(BACKUP_BATCHES, len(writes)))
 
         def back_up_and_restore(klamm: Sequence[object]) -> Figures:

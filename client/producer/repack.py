@@ -7,9 +7,10 @@ too, since they cost less to merge than to send one by one.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 from crc32c import crc32c
 
@@ -65,6 +66,16 @@ class BatchPacker:
             self._flush()
         self._note(offset, 1)
 
+    def add_all(self, records: list[tuple[int, int, bytes]], codec: int) -> None:
+        """Add records with rising offsets, each given as for `add`."""
+        if len(records) >= _TINY_RECORDS and records[-1][0] - records[0][0] == len(records) - 1:
+            self.add(*records[0], codec)
+            offsets, timestamps, contents = map(list[Any], zip(*records[1:], strict=True))
+            self.add_run(offsets[0], timestamps, contents)
+            return
+        for offset, timestamp, content in records:
+            self.add(offset, timestamp, content, codec)
+
     def add_run(self, offset: int, timestamps: list[int], contents: list[bytes]) -> None:
         """Add records with consecutive offsets. They get the codec of the record before them."""
         start = 0
@@ -109,8 +120,16 @@ class Repacked:
     damage: WireError | None = None  # what is wrong with the batch at `position`
 
 
+def is_tiny(header: Header) -> bool:
+    return header.count_ < _TINY_RECORDS and header.length + PREFIX_BYTES < _TINY_BYTES
+
+
 def repack(
-    fetched: FetchPartitionData, position: int, limit_bytes: int, epochs: Epochs = ()
+    fetched: FetchPartitionData,
+    position: int,
+    limit_bytes: int,
+    epochs: Epochs = (),
+    is_worth_merging: Callable[[Header], bool] = is_tiny,
 ) -> Repacked:
     """Repack the visible records from `position` on, and stop at a damaged batch.
 
@@ -118,22 +137,19 @@ def repack(
     """
     result, packer = Repacked(position, epochs, fetched), BatchPacker(limit_bytes)
     stored, raw, last_epoch = BatchIterator(fetched), b"", None
-    tiny_bytes = min(_TINY_BYTES, len(stored.data))  # a lone batch is left as it is
     try:
         for header, batch, visible in stored:
             first, count, size_bytes = header.base_offset, header.count_, len(batch)
             end = first + header.last_offset_delta + 1
             if end <= result.position:
                 continue
-            tiny = count < _TINY_RECORDS and size_bytes < tiny_bytes
+            merged = size_bytes < len(stored.data) and is_worth_merging(header)  # not a lone one
             whole = count == end - first and first >= result.position and size_bytes <= limit_bytes
-            if visible and whole and not tiny and not header.has_log_append_time:
+            if visible and whole and not merged and not header.has_log_append_time:
                 packer.add_whole(header, batch)
             elif visible:
-                codec = header.attributes & CODEC_MASK
-                for offset, timestamp, content in _open(header, batch, result.position):
-                    packer.add(offset, timestamp, content, codec)
-                if count == 1 and tiny and not header.attributes:
+                packer.add_all(_open(header, batch, result.position), header.codec)
+                if count == 1 and merged and not header.attributes:
                     raw = raw or bytes(stored.data)
                     after, timestamps, contents = _singles(raw, stored.position, header)
                     stored.skip_to(after)

@@ -1,8 +1,19 @@
 """What a backup holds besides its records. It is stored as JSON, under these fields' names."""
 
 import json
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from dataclasses import asdict, dataclass, field, is_dataclass
+from functools import cache
+from types import UnionType
+from typing import Any, Self, get_args, get_origin, get_type_hints
+
+from common.settings import MAX_LONG
+from protocol.errors import KafkaError
+from protocol.names import INTERNAL_TOPICS, check_topic_name
+
+_MAX_SHORT = 32_767
+_YEAR_9999_MS = 253_370_764_800_000
+
+_field_types = cache(get_type_hints)
 
 
 @dataclass
@@ -59,21 +70,33 @@ class BackupContents:
     positions: list[SavedPosition] = field(default_factory=list)
     subjects: list[SavedSubject] = field(default_factory=list)
     omissions: list[str] = field(default_factory=list)  # sentences on what it lacks
+    group_settings: dict[str, dict[str, str]] = field(default_factory=dict)  # their own, by group
 
     def to_json(self) -> bytes:
         return json.dumps(asdict(self)).encode()
 
     @classmethod
     def from_json(cls, data: bytes) -> Self:
-        """Raises ValueError, KeyError or TypeError."""
-        contents = cls(**json.loads(data))
-        raw: Any = contents
-        for topic in raw.topics:
-            topic["partitions"] = [SavedPartition(**each) for each in topic["partitions"]]
-        contents.topics = [SavedTopic(**each) for each in raw.topics]
-        contents.positions = [SavedPosition(**each) for each in raw.positions]
-        contents.subjects = [SavedSubject(**each) for each in raw.subjects]
+        """Raises ValueError, which says what is wrong, or for no such JSON perhaps TypeError."""
+        contents: Self = _typed(cls, json.loads(data), "contents")
+        contents._check()
         return contents
+
+    def _check(self) -> None:
+        if not 0 <= self.created_ms < _YEAR_9999_MS:
+            raise ValueError("created_ms is no time")
+        counts = {topic.name: len(topic.partitions) for topic in self.topics}
+        if len(counts) < len(self.topics):
+            raise ValueError("a topic is listed twice")
+        subjects = {each.name for each in self.subjects}
+        for topic in self.topics:
+            _check_topic(topic, subjects)
+        for each in self.positions:
+            if not 0 <= each.partition < counts.get(each.topic, 0):
+                raise ValueError("a position is in a partition that is not listed")
+        for version in (version for each in self.subjects for version in each.versions):
+            for name, kind in ("id", int), ("version", int), ("schema", str), ("deleted", bool):
+                _typed(kind, version.get(name), f"a schema's {name}")
 
     def totals(self) -> dict[str, int]:
         return {
@@ -83,3 +106,37 @@ class BackupContents:
             "groups": len({each.group for each in self.positions}),
             "subjects": len(self.subjects),
         }
+
+
+def _check_topic(topic: SavedTopic, subjects: set[str]) -> None:
+    try:
+        check_topic_name(topic.name)
+    except KafkaError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+    if topic.name in INTERNAL_TOPICS:
+        raise ValueError(f"{topic.name} is the brokers' own")
+    if not topic.partitions or not 0 < topic.replication_factor <= _MAX_SHORT:
+        raise ValueError(f"{topic.name} has an impossible number of partitions or replicas")
+    if not subjects.issuperset(topic.subjects):
+        raise ValueError(f"{topic.name} needs a subject that is not listed")
+
+
+def _typed(kind: Any, value: Any, name: str) -> Any:
+    """Turn JSON into a value of the annotated kind, or raise ValueError."""
+    origin, parts = get_origin(kind) or kind, get_args(kind)
+    if kind is Any:
+        return value
+    if origin is UnionType:  # with None
+        return None if value is None else _typed(parts[0], value, name)
+    if is_dataclass(kind) and type(value) is dict:
+        types = _field_types(origin)
+        return origin(**{key: _typed(types.get(key, Any), value[key], key) for key in value})
+    if type(value) is not origin or (origin is int and abs(value) > MAX_LONG):
+        raise ValueError(f"{name} has a wrong value")
+    if origin is list:
+        return [_typed(parts[0], each, name) for each in value]
+    if origin is dict:
+        return {_typed(str, key, name): _typed(parts[1], value[key], name) for key in value}
+    if origin is str:
+        value.encode()  # JSON can hold half of a surrogate pair, which no request can
+    return value

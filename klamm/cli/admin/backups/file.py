@@ -2,21 +2,34 @@
 
 After its first line, the file is frames: any number with records, and one with the contents, which
 comes last. Each frame's checksum goes on from the one before it. So a file that is cut anywhere,
-or has a frame changed, moved or missing, is found out.
+or has a frame changed, moved or missing, is found out. Anyone can compute those checksums, so the
+batches and the contents are checked too.
 """
 
 import fcntl
 import os
 import stat
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
 from klamm.cli.admin.backups.contents import BackupContents
 from klamm.cli.admin.failures import CommandError, ExitStatus, reason
-from protocol.records.batch import Buffer, checksum
+from protocol.errors import WireError
+from protocol.records.batch import (
+    CODEC_MASK,
+    CONTROL,
+    HEADER_BYTES,
+    Buffer,
+    batches,
+    checksum,
+    crc_matches,
+)
+from protocol.records.compression import decompress
 
 _FORMAT = b"klamm backup "
 _FIRST_LINE = _FORMAT + b"1\n"
@@ -25,6 +38,8 @@ _FRAME = struct.Struct(">cI")  # the kind, and the length of the payload
 _PLACE = struct.Struct(">II")  # the topic's index in the contents, and the partition
 _CRC = struct.Struct(">I")
 _MAX_FRAME_BYTES = 1 << 30
+_LEAST_RECORD_BYTES = 7
+_MAX_COMPRESSED_RECORDS = 1 << 21  # in a batch, which a restore may have to open
 
 
 class RecordsFrame(NamedTuple):
@@ -123,6 +138,41 @@ def _writing(path: Path) -> Iterator[None]:
         raise CommandError(f"Cannot write {path} ({reason(error)}). No backup was made.") from None
 
 
+@dataclass(slots=True)
+class _BatchTally:
+    """One partition's batches in the file. The brokers check the records within them."""
+
+    records: int = 0
+    size_bytes: int = 0
+    end: int = 0  # the offset after the last batch
+    problem: str = ""
+
+    def add(self, data: memoryview) -> None:
+        if not self.problem:
+            try:
+                self._add(data)
+            except WireError as error:
+                self.problem = str(error)
+
+    def _add(self, data: memoryview) -> None:
+        whole_bytes = self.size_bytes + len(data)
+        for header, batch in batches(data):
+            first, _, _, _, _, attributes, last_delta, _, _, _, _, _, count = header
+            body: Buffer = batch[HEADER_BYTES:]
+            if codec := attributes & CODEC_MASK:
+                if count > _MAX_COMPRESSED_RECORDS:
+                    raise WireError(f"A batch has over {_MAX_COMPRESSED_RECORDS:,} records")
+                body = decompress(codec, body)
+            fits = 0 < count <= last_delta + 1 and count * _LEAST_RECORD_BYTES <= len(body)
+            if not fits or first < self.end or attributes & CONTROL or not crc_matches(batch):
+                raise WireError(f"The batch at offset {first} is not valid")
+            self.records += count
+            self.size_bytes += len(batch)
+            self.end = first + last_delta + 1
+        if not data or self.size_bytes != whole_bytes:
+            raise WireError("A frame does not end with a whole batch")
+
+
 class BackupReader:
     """Whatever is wrong with the file is a CommandError with the status USAGE."""
 
@@ -142,26 +192,35 @@ class BackupReader:
     def __exit__(self, *error: object) -> None:
         self._file.close()
 
-    def verify(self, on_progress: Callable[[int], None]) -> BackupContents:
-        """Check every byte of the file, and return its contents."""
-        found: dict[tuple[int, int], int] = {}
+    def verify(
+        self, on_progress: Callable[[int], None], topics: Collection[str] = ()
+    ) -> BackupContents:
+        """Check every byte of the file, and return its contents.
+
+        If `topics` are named, a batch that no broker would take is no fault in any other topic.
+        """
+        found = defaultdict[tuple[int, int], _BatchTally](_BatchTally)
         try:
             for kind, payload in self._frames():
                 on_progress(self._file.tell())
                 if kind == _RECORDS:
-                    place = _PLACE.unpack_from(payload)
-                    found[place] = found.get(place, 0) + len(payload) - _PLACE.size
+                    found[_PLACE.unpack_from(payload)].add(memoryview(payload)[_PLACE.size :])
             contents = BackupContents.from_json(payload)
-        except (ValueError, KeyError, TypeError, RecursionError, struct.error):
+        except ValueError as error:
+            raise self._refusal(f"is damaged: its contents cannot be read ({error})") from None
+        except (TypeError, RecursionError, struct.error):
             raise self._refusal("is damaged: its contents cannot be read") from None
-        listed = {
-            (number, index): each.size_bytes
-            for number, topic in enumerate(contents.topics)
-            for index, each in enumerate(topic.partitions)
-            if each.size_bytes
-        }
-        if found != listed:
-            raise self._refusal("is damaged: its records are not those that it lists")
+        unlisted = self._refusal("is damaged: its records are not those that it lists")
+        for number, topic in enumerate(contents.topics):
+            for index, listed in enumerate(topic.partitions):
+                tally = found.pop((number, index), None) or _BatchTally()
+                if not tally.problem:
+                    if (tally.records, tally.size_bytes) != (listed.records, listed.size_bytes):
+                        raise unlisted
+                elif topic.name in topics or not topics:
+                    raise self._refusal(f"is damaged in {topic.name}-{index}: {tally.problem}")
+        if found:
+            raise unlisted
         return contents
 
     def records(self) -> Iterator[RecordsFrame]:

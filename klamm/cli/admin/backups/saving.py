@@ -3,6 +3,9 @@
 That moment's ends are fixed for all partitions before any is read. The groups' positions are read
 just before the ends, so a restored group may read a record again, but passes over none.
 
+The ends can fall between the markers of one transaction. Nothing in the logs says which markers of
+different partitions belong together, so such a transaction is kept in only some of them.
+
 Compaction can remove a record meanwhile, in favour of a later one that lies beyond the ends. The
 backup would then lack that key altogether. So if a log that has gaps has also grown, the backup
 takes a later moment, and copies what has been added.
@@ -120,7 +123,10 @@ class RecordSaver:
                 )
         if held := [name for name, each in outcomes.items() if each.open]:
             more = f" and {len(held) - 1} more" * (len(held) > 1)
-            self.omit(f"The records of open transactions in {min(held)}{more} are left out.")
+            self.omit(
+                f"The records of open transactions in {min(held)}{more} are left out. If one was "
+                "just committing, its records in other partitions may be kept."
+            )
 
     def _add(self, piece: RangePiece, batches: _Batches) -> None:
         name, partition = piece.name, self._partitions[piece.name]

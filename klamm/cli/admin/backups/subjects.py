@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from klamm.cli.admin.backups.contents import BackupContents, SavedSubject, SavedTopic
 from klamm.cli.admin.backups.schema_marks import MarkChanges, MarkTally, TopicMarks
-from klamm.cli.admin.failures import CommandError
+from klamm.cli.admin.failures import CommandError, ExitStatus
 from klamm.cli.admin.registry_access import explained, open_registry
 from serdes.client.client import SchemaRegistryClient
 from serdes.client.transport import RegistryRefusalError
@@ -145,7 +145,14 @@ class SubjectRestorer:
             subjects = self._subjects.values()
             every = sorted((v["id"], s.name, v["version"]) for s in subjects for v in s.versions)
             for _, name, number in every:  # in this order, the ids of a registry follow one another
-                self._restore(self._subjects[name], number)
+                try:
+                    self._restore(self._subjects[name], number)
+                except (KeyError, TypeError, RecursionError):
+                    raise CommandError(
+                        f"In the backup, version {number} of the subject {name!r} refers to itself "
+                        "or to a schema that is missing. --no-schemas restores the rest.",
+                        ExitStatus.USAGE,
+                    ) from None
             for subject in self._subjects.values():
                 self._complete(subject)
             self._delete_versions(note)
@@ -226,7 +233,7 @@ class SubjectRestorer:
                 registry, "GET", "schemas", "ids", version["id"]
             ):
                 return False
-            place = {key: version[key] for key in ("id", "guid") if key in version}
+            place: _Version = {key: version[key] for key in ("id", "guid") if key in version}
             place["version"] = max(version["version"], highest + 1)
             with self._importing(name):
                 registry.call("POST", "subjects", name, "versions", body=body | place)

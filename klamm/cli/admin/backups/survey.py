@@ -1,15 +1,16 @@
 """Asks the source for what a backup keeps besides records: settings, and groups' positions.
 
-What this user may not see fails the backup. Only an option can leave it out.
+What this user may not see fails the backup. Only an option can leave it out. The exception is
+the groups' own settings: few groups have any, so the backup only notes that it could not see them.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from client.admin.admin import SET_ON_TOPIC
-from client.admin.share_groups import SHARE, ShareGroupAdmin
-from klamm.cli.admin.backups.contents import SavedPosition, SavedTopic
-from klamm.cli.admin.backups.topic_settings import INHERITED
+from client.admin.share_groups import GROUP_RESOURCE, SHARE, ShareGroupAdmin
+from klamm.cli.admin.backups.contents import BackupContents, SavedPosition, SavedTopic
+from klamm.cli.admin.backups.topic_settings import INHERITED, is_restoring
 from klamm.cli.admin.cluster import CommandClient
 from klamm.cli.admin.failures import CommandError, ExitStatus, missing
 from protocol.errors import Code, KafkaError
@@ -17,6 +18,7 @@ from protocol.messages.metadata import DescribeClusterRequest
 from protocol.names import OFFSETS_TOPIC, TopicPartition
 
 _MAY_DESCRIBE = 1 << 8  # among the authorized operations
+_SET_ON_GROUP = 8  # the `config_source` of a setting that is the group's own
 _FEWER_GROUPS = "Name the groups with --group, or give --no-groups."
 _DENIALS = (Code.TOPIC_AUTHORIZATION_FAILED, Code.GROUP_AUTHORIZATION_FAILED)
 
@@ -44,6 +46,39 @@ async def add_settings(brokers: CommandClient, topic: SavedTopic) -> None:
             topic.settings[each.name] = each.value
         elif each.value is not None and each.name in INHERITED:
             topic.inherited[each.name] = each.value
+    if is_restoring(topic.settings):
+        raise CommandError(
+            f"The restore of {topic.name!r} is unfinished, so it has other settings and may lack "
+            f"records. Finish that first. {way_out}"
+        )
+
+
+async def add_group_settings(
+    brokers: CommandClient, contents: BackupContents, omit: Callable[[str], None]
+) -> None:
+    hidden = []
+    for group in sorted({each.group for each in contents.positions}):
+        try:
+            if own := await own_settings(brokers, group):
+                contents.group_settings[group] = own
+        except KafkaError as error:
+            if error.code != Code.GROUP_AUTHORIZATION_FAILED:
+                raise
+            hidden.append(group)
+    if hidden:
+        more = f" and {len(hidden) - 1} more" * (len(hidden) > 1)
+        omit(f"Without DescribeConfigs, any settings of group {hidden[0]!r}{more} are left out.")
+
+
+async def own_settings(brokers: CommandClient, group: str) -> dict[str, str]:
+    try:
+        described = (await brokers.admin.describe_configs([group], GROUP_RESOURCE)).get(group, ())
+    except KafkaError as error:
+        if error.code != Code.INVALID_REQUEST:  # before Kafka 4.0, groups have no settings
+            raise
+        return {}
+    own = (each for each in described if each.config_source == _SET_ON_GROUP)
+    return {each.name: each.value for each in own if each.value is not None}
 
 
 async def find_positions(

@@ -8,15 +8,18 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from client.admin.admin import Committed
-from client.admin.share_groups import SHARE, ShareGroupAdmin
+from client.admin.share_groups import GROUP_RESOURCE, SHARE, ShareGroupAdmin
+from client.network.coordinator import GROUP, CoordinatorClient
+from client.network.errors import is_retriable
 from klamm.cli.admin.backups.contents import SavedPosition
-from klamm.cli.admin.backups.survey import needing, positions_of
+from klamm.cli.admin.backups.survey import needing, own_settings, positions_of
 from klamm.cli.admin.backups.target_partition import TargetPartition
 from klamm.cli.admin.backups.target_topic import TargetTopic
 from klamm.cli.admin.cluster import CommandClient
-from klamm.cli.admin.failures import CommandError
+from klamm.cli.admin.failures import CommandError, explain
 from klamm.cli.admin.output import counted
 from protocol.errors import Code, KafkaError
+from protocol.messages.groups.group_membership import HeartbeatRequest
 from protocol.names import TopicPartition, by_topic
 
 _FEWER_GROUPS = "Choose other groups with --group, or give --no-groups."
@@ -36,12 +39,16 @@ class TargetGroups:
         self._brokers = brokers
         self._topics = {topic.saved.name: topic for topic in topics}
         self._groups: list[_RestoredGroup] = []
+        self._settings: Mapping[str, Mapping[str, str]] = {}
 
     def __len__(self) -> int:
         return len(self._groups)
 
-    async def inspect(self, positions: Iterable[SavedPosition]) -> None:
+    async def inspect(
+        self, positions: Iterable[SavedPosition], settings: Mapping[str, Mapping[str, str]]
+    ) -> None:
         """Refuse a group that cannot be given its positions, and have the others' translated."""
+        self._settings = settings
         for name, saved in by_topic((each.group, each) for each in positions):
             with needing(f"Describe on the group {name!r}", _FEWER_GROUPS):
                 await self._inspect(name, saved)
@@ -51,6 +58,7 @@ class TargetGroups:
 
     async def restore(self, note: Callable[[str], None]) -> None:
         for group in self._groups:
+            await self._restore_settings(group.name, note)
             new = {
                 partition.name: Committed(partition.new_offsets[saved.offset], saved.metadata)
                 for partition, saved in group.positions.items()
@@ -96,7 +104,29 @@ class TargetGroups:
         if positions and found and found.members:
             raise _active(name, counted(len(found.members), "member"))
         if positions:
+            await self._check_may_read(name)
             self._groups.append(_RestoredGroup(name, is_shared, positions, present))
+
+    async def _check_may_read(self, group: str) -> None:
+        """A stranger's heartbeat needs Read and changes nothing, also if there is no such group."""
+        coordinator = CoordinatorClient(self._brokers, group, GROUP, self._brokers.timeout_ms)
+        request = HeartbeatRequest(group_id=group, generation_id=-1, member_id="klamm-restore")
+        tolerated = Code.UNKNOWN_MEMBER_ID, Code.GROUP_ID_NOT_FOUND, Code.INVALID_GROUP_ID
+        with needing(f"Read on the group {group!r}", _FEWER_GROUPS):
+            await coordinator.call(request, tolerated)
+
+    async def _restore_settings(self, group: str, note: Callable[[str], None]) -> None:
+        """A setting that the group has here stays, since it may serve other topics too."""
+        for key, value in self._settings.get(group, {}).items():
+            try:
+                if (own := (await own_settings(self._brokers, group)).get(key)) is None:
+                    await self._brokers.admin.alter_configs(group, {key: value}, GROUP_RESOURCE)
+                elif own != value:
+                    note(f"Group {group!r} keeps {key}={own}, where the backup has {value}.")
+            except KafkaError as error:
+                if is_retriable(error):
+                    raise
+                note(f"Group {group!r} does not get {key}={value}: {explain(error, group)}")
 
     async def _commit(self, group: _RestoredGroup, new: dict[TopicPartition, Committed]) -> None:
         if group.is_shared:

@@ -16,7 +16,7 @@ from hashlib import sha256
 
 from client.consumer.batches import BatchIterator, fetch_once
 from client.network.errors import TOO_LARGE, check_response
-from client.producer.repack import TargetBatch, repack
+from client.producer.repack import TargetBatch, is_tiny, repack
 from common.settings import MAX_INT
 from klamm.cli.admin.cluster import CommandClient
 from klamm.cli.admin.failures import CommandError
@@ -24,10 +24,16 @@ from protocol.errors import Code, KafkaError
 from protocol.messages.fetch import FetchPartitionData
 from protocol.messages.produce import PartitionProduceData, ProduceRequest, TopicProduceData
 from protocol.names import TopicPartition
+from protocol.records.batch import Header
+from protocol.records.compression import GZIP, NONE
 
 _MAX_IN_FLIGHT = 5  # a broker remembers this many batches of a producer, to recognize retries
 _ID_BYTES = 6
-_FIRST_ID = 1 << 8 * _ID_BYTES  # far above the ids that a cluster gives out
+_FIRST_ID = 1 << 8 * _ID_BYTES  # far above where a cluster's own ids begin
+
+# Each batch is a request and a write to the leader's disk. Merging one with fewer records and bytes
+# than these costs less than that.
+_MERGED_RECORDS, _MERGED_PLAIN_BYTES, _MERGED_COMPRESSED_BYTES = 200, 100 << 10, 20 << 10
 
 
 @dataclass(eq=False)
@@ -45,6 +51,7 @@ class TargetPartition:
         self._positions: list[int] = []  # that are still to be translated, the lowest last
         self._queue: deque[TargetBatch] = deque()
         self._is_known = False  # whether the leader has taken a batch from this run
+        self._sending = asyncio.Lock()
 
     async def recognize(self, start: int, end: int) -> bool:
         """Find out how far earlier runs have come. False if the log has other records."""
@@ -62,8 +69,11 @@ class TargetPartition:
         self._positions = sorted(set(offsets), reverse=True)
         self.new_offsets = dict.fromkeys(self._positions, self.base + self.total)
 
-    def take(self, data: memoryview, batch_bytes: int) -> None:
-        """Queue the backup's next batches, without the records that the target has."""
+    def take(self, data: memoryview, batch_bytes: int) -> int:
+        """Queue the backup's next batches, without the records that the target has.
+
+        Returns how many of the backup's records it has been given so far.
+        """
         batches, first_missing = self._repacked(data, 0, batch_bytes), None
         is_all_missing = self._taken >= self.present
         for first, count in (span for batch in batches for span in batch.spans):
@@ -77,16 +87,22 @@ class TargetPartition:
             self._queue += batches
         elif first_missing is not None:
             self._queue += self._repacked(data, first_missing, batch_bytes)
+        return self._taken
 
-    async def flush(self) -> None:
+    async def flush(self, goal: int) -> None:
+        """Send queued batches until the target has `goal` records. Calls may overlap."""
         try:
-            while self._queue:
-                await self.brokers.retry(self._send_queue, self.brokers.timeout_ms)
+            async with self._sending:
+                while self.present < goal:
+                    send = partial(self._send_queue, goal)
+                    await self.brokers.retry(send, self.brokers.timeout_ms)
         except KafkaError as error:
             if error.code == Code.OUT_OF_ORDER_SEQUENCE_NUMBER:
                 problem = "another restore is writing to it, or its log was truncated"
             elif error.code in TOO_LARGE:
                 problem = "a record is larger than the brokers take; see its segment.bytes"
+            elif error.code in (Code.INVALID_RECORD, Code.CORRUPT_MESSAGE):
+                problem = f"its leader refuses the backup's records ({error})"
             else:
                 raise
             raise CommandError(f"Cannot restore {self.name}, as {problem}.") from None
@@ -116,11 +132,12 @@ class TargetPartition:
 
     def _repacked(self, data: memoryview, position: int, batch_bytes: int) -> list[TargetBatch]:
         fetched = FetchPartitionData(partition_index=0, high_watermark=0, records=data)
-        if (result := repack(fetched, position, batch_bytes)).damage:
+        result = repack(fetched, position, batch_bytes, is_worth_merging=_is_worth_merging)
+        if result.damage:
             raise CommandError(f"Cannot restore {self.name}: {result.damage}.")
         return result.batches
 
-    async def _send_queue(self) -> None:
+    async def _send_queue(self, goal: int) -> None:
         """Send batches until the first error, which is raised only if none was written.
 
         A leader takes any sequence number from a producer that it does not know, and so would not
@@ -130,9 +147,9 @@ class TargetPartition:
         leader, _ = self.brokers.leader(self.name)
         before = sent = self.present
         try:
-            while self._queue:
-                room = min(_MAX_IN_FLIGHT if self._is_known else 1, len(self._queue))
-                while len(in_flight) < room:
+            while self.present < goal:
+                room = _MAX_IN_FLIGHT if self._is_known else 1
+                while len(in_flight) < room and sent < goal:
                     batch = self._queue[len(in_flight)]
                     in_flight.append(asyncio.create_task(self._produce(leader, batch, sent)))
                     sent += len(batch)
@@ -165,3 +182,10 @@ class TargetPartition:
         response = await self.brokers.call(leader, request)
         check_response(response)
         return response.responses[0].partition_responses[0].base_offset
+
+
+def _is_worth_merging(header: Header) -> bool:
+    if header.codec == GZIP:  # it is too slow to compress more than a few records again
+        return is_tiny(header)
+    most_bytes = _MERGED_PLAIN_BYTES if header.codec == NONE else _MERGED_COMPRESSED_BYTES
+    return header.count_ < _MERGED_RECORDS and header.length < most_bytes

@@ -6,6 +6,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from client.admin.admin import SET_ON_TOPIC, TOPIC
 from klamm.cli.admin.backups.contents import SavedTopic
@@ -19,9 +20,11 @@ from klamm.cli.admin.output import counted
 from protocol.errors import Code, KafkaError
 from protocol.messages.admin import configs, topics
 from protocol.messages.log_offsets import EARLIEST, LATEST
+from protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
 from protocol.names import TopicPartition
 
 _REFUSED_SETTING = (Code.INVALID_CONFIG, Code.INVALID_REQUEST, Code.POLICY_VIOLATION)
+_NEEDED = {"Read": 1 << 3, "Write": 1 << 4}  # their bits among the authorized operations
 
 
 @dataclass(eq=False)
@@ -47,6 +50,7 @@ class TargetTopic:
         own, present = await self._look()
         if self.is_finished:
             return
+        await self._check_rights()
         if not self._count:
             present = await self._plan_creation(replicas)
         elif is_restoring(own):  # those settings hide the defaults, so ask for another topic's
@@ -102,6 +106,22 @@ class TargetTopic:
         own = _values(each for each in described if each.config_source == SET_ON_TOPIC)
         await self._recognize_records(is_restoring(own))
         return own, _values(described)
+
+    async def _check_rights(self) -> None:
+        """Brokers tell them also for a topic that does not exist yet."""
+        request = MetadataRequest(
+            topics=[MetadataRequestTopic(name=self.name)],
+            allow_auto_topic_creation=False,
+            include_topic_authorized_operations=True,
+        )
+        ask = partial(self.brokers.call_any, request)
+        [answer] = (await self.brokers.retry(ask, self.brokers.timeout_ms)).topics
+        allowed = answer.topic_authorized_operations  # negative if the broker does not say
+        if allowed >= 0 and (lacking := [n for n, bit in _NEEDED.items() if not allowed & bit]):
+            sentence = (
+                f"Denied: this user lacks {' and '.join(lacking)} on the topic {self.name!r}."
+            )
+            raise CommandError(sentence, ExitStatus.DENIED)
 
     async def _recognize_records(self, was_cut_off: bool) -> None:
         existing = self.partitions[: self._count]

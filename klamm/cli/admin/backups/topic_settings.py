@@ -101,4 +101,4 @@ class SettingsPlan:
 def _must_be_set(key: str, value: str, present: str | None) -> bool:
     if present is None or key not in _LIMITS:
         return value != present
-    return int(present) >= 0 and not 0 <= int(value) <= int(present)
+    return int(present) >= 0 and not (value.isdecimal() and int(value) <= int(present))

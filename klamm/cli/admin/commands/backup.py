@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("topics", nargs="+", type=options.name, metavar="TOPIC")
     add("file", metavar="FILE")
     add("--overwrite", action="store_true", help="replace FILE, once the new backup is whole")
-    add("--no-settings", action="store_true", help="leave out the topics' settings")
+    add("--no-settings", action="store_true", help="leave out topics' and groups' settings")
     add_choices(parser)
     options.command(parser, _back_up, timeout_s=30)
 
@@ -79,6 +79,8 @@ async def _back_up(brokers: CommandClient, args: Namespace) -> None:
     with file.create(Path(args.file), args.overwrite) as writer, StatusLine() as status:
         saver = RecordSaver(brokers, contents, writer, status, bool(subjects), not args.no_schemas)
         await saver.save({name: each.topic_id for name, each in described.items()}, find_positions)
+        if not args.no_settings:
+            await survey.add_group_settings(brokers, contents, saver.omit)
         if subjects:
             for sentence in await streams.on_a_thread(lambda: subjects.save(contents, saver.marks)):
                 saver.omit(sentence)

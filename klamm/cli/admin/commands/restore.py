@@ -7,6 +7,7 @@ the records, the positions, and last the settings. If it is cut off, the same co
 import asyncio
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -28,7 +29,7 @@ from protocol.errors import KafkaError
 from protocol.names import INTERNAL_TOPICS, check_topic_name
 
 _BUFFER_BYTES = 16 << 20
-_PARTITIONS_AT_ONCE = 64
+_FRAMES_AT_ONCE = 64
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -72,7 +73,8 @@ def _read_file(args: Namespace) -> None:
     args.reader = reader = BackupReader(args.file)
     with StatusLine() as status:
         whole = reader.verify(
-            lambda done: status.show_bytes(done / reader.size_bytes, "checked", done)
+            lambda done: status.show_bytes(done / reader.size_bytes, "checked", done),
+            [old for old, _ in args.topics],
         )
     args.indexes = {topic.name: index for index, topic in enumerate(whole.topics)}
     pairs = list(dict.fromkeys(args.topics)) or [(name, name) for name in args.indexes]
@@ -132,7 +134,7 @@ async def _restore(brokers: CommandClient, args: Namespace) -> None:
         topics.append(topic := TargetTopic(brokers, saved, args.names[saved.name], origin))
         await topic.inspect(dict(args.config), args.replication_factor)
     groups = TargetGroups(brokers, topics)
-    await groups.inspect(contents.positions)
+    await groups.inspect(contents.positions, contents.group_settings)
     changes = await _restore_schemas(args, contents)
     before = sum(each.present for topic in topics for each in topic.partitions)
     unfinished = [topic for topic in topics if not topic.is_finished]
@@ -185,33 +187,39 @@ async def _restore_schemas(args: Namespace, contents: BackupContents) -> dict[st
 async def _write_records(
     args: Namespace, topics: list[TargetTopic], changes: Mapping[str, MarkChanges]
 ) -> None:
+    """Prepare the next frames while the brokers store the earlier ones."""
     by_index = {args.indexes[topic.saved.name]: topic for topic in topics}
     total_bytes = sum(topic.saved.size_bytes for topic in topics)
-    due: dict[TargetPartition, None] = {}
+    writes: deque[tuple[asyncio.Task[None], int]] = deque()  # each with its frame's size
     done_bytes = held_bytes = 0
+
+    async def wait_for_oldest() -> None:
+        nonlocal done_bytes, held_bytes
+        await writes[0][0]
+        _, size_bytes = writes.popleft()
+        done_bytes, held_bytes = done_bytes + size_bytes, held_bytes - size_bytes
+        status.show_bytes(done_bytes / total_bytes, "restored", done_bytes)
+
     with StatusLine() as status:
-        for index, number, data in args.reader.records():
-            if not (topic := by_index.get(index)):
-                continue
-            partition, marks = topic.partitions[number], changes.get(topic.saved.name)
-            partition.take(marks.apply(data) if marks else data, topic.plan.batch_bytes)
-            due[partition] = None
-            done_bytes, held_bytes = done_bytes + len(data), held_bytes + len(data)
-            if held_bytes >= _BUFFER_BYTES or len(due) >= _PARTITIONS_AT_ONCE:
-                await _flush(list(due))
-                due, held_bytes = {}, 0
-            status.show_bytes(done_bytes / total_bytes, "restored", done_bytes)
-        await _flush(list(due))
+        try:
+            for index, number, data in args.reader.records():
+                await asyncio.sleep(0)  # responses must be read while other topics are passed over
+                if not (topic := by_index.get(index)):
+                    continue
+                partition, marks = topic.partitions[number], changes.get(topic.saved.name)
+                goal = partition.take(marks.apply(data) if marks else data, topic.plan.batch_bytes)
+                writes.append((asyncio.create_task(_flush(partition, goal)), len(data)))
+                held_bytes += len(data)
+                while held_bytes >= _BUFFER_BYTES or len(writes) >= _FRAMES_AT_ONCE:
+                    await wait_for_oldest()
+            while writes:
+                await wait_for_oldest()
+        finally:
+            for task, _ in writes:
+                task.cancel()
+            await asyncio.gather(*(task for task, _ in writes), return_exceptions=True)
 
 
-async def _flush(partitions: list[TargetPartition]) -> None:
-    async def flush(partition: TargetPartition) -> None:
-        with needing(f"Write on the topic {partition.name.topic!r}"):
-            await partition.flush()
-
-    tasks = [asyncio.create_task(flush(each)) for each in partitions]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
+async def _flush(partition: TargetPartition, goal: int) -> None:
+    with needing(f"Write on the topic {partition.name.topic!r}"):
+        await partition.flush(goal)

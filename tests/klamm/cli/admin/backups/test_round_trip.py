@@ -109,13 +109,16 @@ def test_a_backup_goes_to_apache_kafka_and_comes_from_it(klamm, version, tmp_pat
         queue = f"queue{version[0]}"
         klamm(f"produce {queue}", stdin=b"one\ntwo")
         klamm(f"groups reset {queue} --share --topic {queue} --to-offset 1 --execute")
+        klamm(f"configs set --group {queue} share.isolation.level=read_committed")
         klamm(f"backup {queue} x")
         if version == VERSION:
             assert "these brokers have none" in kafka.fails(1, "restore x")
         else:
             kafka("restore x")
             kafka(f"backup {queue} y")
+            klamm(f"configs unset --group {queue} share.isolation.level")
             klamm(f"restore y {queue}=back")
+            assert klamm.rows(f"configs describe --group {queue}", "value") == [("read_committed",)]
             assert ("back", 1) in klamm.rows(f"groups lag {queue}", "topic", "committed")
 
 
