@@ -1,9 +1,9 @@
-"""One Chromium for each pytest worker, and a fresh context in it for each test."""
+"""One Chromium for each pytest worker, with one page that is cleared after each test."""
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.harness.http.browser import chromium, watched_page
+from tests.harness.http.browser import SharedPage, chromium
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +19,13 @@ def browser(shared_chromium):
         yield in_use
 
 
+@pytest.fixture(scope="session")
+def shared_page(shared_chromium):
+    with shared_chromium() as in_use:
+        return SharedPage(in_use)
+
+
 @pytest.fixture
-def page(browser):
-    with watched_page(browser) as watched:
-        yield watched
+def page(browser, shared_page):
+    with shared_page.use() as cleared:
+        yield cleared
