@@ -6,13 +6,14 @@ says is then out of date, so these figures are not known.
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from broker.config.broker_config import BrokerConfig
 from broker.http.health import is_offline
 from broker.http.survey import ClusterSurvey, Place
 from broker.wiring import Wiring
+from client.admin.reassignments import replicas_due
 from controller.metadata import brokers
 from controller.metadata.cluster import PartitionInfo, default_min_isr
 from controller.store import StoreUnavailableError
@@ -90,8 +91,7 @@ class Conditions:
         async with asyncio.timeout(_STORE_TIMEOUT_S):
             await wiring.settings.ensure(ids.items())
         async for place, state in survey.in_slices(short.items()):
-            # As in Kafka, a replica that a reassignment has yet to fill is not missing.
-            count = len(state.replicas) - adding.get(place, 0)
+            count = replicas_due(state.replicas, adding.get(place, ()))
             if len(state.isr) < count and (config := wiring.settings.find_topic(place[0])):
                 is_below = len(state.isr) < (config.given_min_isr or default_min_isr(count))
                 self._add(
@@ -104,10 +104,12 @@ class Conditions:
         self._all.update(troubles)
 
 
-async def _replicas_being_added(survey: ClusterSurvey, controller: int) -> dict[Place, int]:
+async def _replicas_being_added(
+    survey: ClusterSurvey, controller: int
+) -> dict[Place, Sequence[int]]:
     if controller in survey.broker_ids():
         with survey.noting(controller):
             response = await survey.call(controller, ListPartitionReassignmentsRequest())
             every = survey.in_slices((t.name, p) for t in response.topics for p in t.partitions)
-            return {(name, p.partition_index): len(p.adding_replicas) async for name, p in every}
+            return {(name, p.partition_index): p.adding_replicas async for name, p in every}
     return {}

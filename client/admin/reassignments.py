@@ -27,6 +27,15 @@ async def list_moves(admin: Admin) -> Moves:
     }
 
 
+def replicas_due(replicas: Iterable[int], adding: Iterable[int]) -> int:
+    """How many replicas must be in sync for a partition not to be under-replicated.
+
+    As in Kafka, those that a reassignment adds do not count. While that reassignment is queued,
+    they are not among the replicas yet.
+    """
+    return len(set(replicas).difference(adding))
+
+
 async def move(admin: Admin, targets: Mapping[TopicPartition, Sequence[int] | None]) -> None:
     """Start to move partitions to these replicas, or with None cancel a partition's move.
 

@@ -42,14 +42,6 @@ def is_awaited(topic: MetadataResponseTopic) -> bool:
     return topic.error_code == Code.LEADER_NOT_AVAILABLE and not topic.partitions
 
 
-def is_under_replicated(partition: MetadataResponsePartition) -> bool:
-    """Whether a replica is out of sync.
-
-    Without a leader none is in sync, although the ISR still names those that are waited for.
-    """
-    return partition.leader_id < 0 or len(partition.isr_nodes) < len(partition.replica_nodes)
-
-
 def why_leaderless(partitions: Mapping[TopicPartition, MetadataResponsePartition]) -> list[str]:
     return leaderless.explain(
         leaderless.leaderless(name, each.replica_nodes, each.isr_nodes, each.offline_replicas)

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from common.backoff import Backoff
 from host.network import Address
 from klamm.cli.admin import options, output
-from klamm.cli.admin.cluster import CommandClient, is_awaited, is_under_replicated, why_leaderless
+from klamm.cli.admin.cluster import CommandClient, is_awaited, why_leaderless
 from klamm.cli.admin.failures import CommandError, ExitStatus, as_failure, misadvertised, reason
+from klamm.cli.admin.replication import is_behind, under_replicated
 from protocol.errors import Code, KafkaError
 from protocol.extensions import TASKS_ENDPOINT_TYPE
 from protocol.messages.metadata import DescribeClusterRequest, MetadataRequest, MetadataResponse
@@ -87,7 +88,9 @@ async def _examine(brokers: CommandClient, args: Namespace) -> _Report:
     addresses = dict(sorted((b.node_id, Address(b.host, b.port)) for b in cluster.brokers))
     faults = await asyncio.gather(*(_fault(brokers, cluster, addresses, i) for i in addresses))
     offline = sum(each.leader_id < 0 for each in partitions.values())
-    lagging = sum(each.leader_id >= 0 and is_under_replicated(each) for each in partitions.values())
+    behind = sum(map(is_behind, partitions.values()))
+    can_ask = cluster.controller_id in addresses and not any(faults)
+    lagging = len(await under_replicated(brokers, partitions)) if can_ask else behind
     facts: dict[str, object] = {
         "cluster_id": cluster.cluster_id,
         "brokers": [
@@ -103,7 +106,7 @@ async def _examine(brokers: CommandClient, args: Namespace) -> _Report:
         for broker, fault in zip(addresses.items(), faults, strict=True)
         if fault
     ]
-    problems += map(CommandError, _shortcomings(args, cluster, why_leaderless(partitions), lagging))
+    problems += map(CommandError, _shortcomings(args, cluster, why_leaderless(partitions), behind))
     problems += awaited
     reachable = [at for at, fault in zip(addresses.values(), faults, strict=True) if not fault]
     for failing in await asyncio.gather(*(_failing_tasks(brokers, at) for at in reachable)):
@@ -146,12 +149,12 @@ async def _failing_tasks(brokers: CommandClient, address: Address) -> list[Comma
 
 
 def _shortcomings(
-    args: Namespace, cluster: MetadataResponse, leaderless: list[str], lagging: int
+    args: Namespace, cluster: MetadataResponse, leaderless: list[str], behind: int
 ) -> Iterator[str]:
     if len(cluster.brokers) < args.brokers:
         yield f"Only {len(cluster.brokers)} of {args.brokers} brokers have joined."
     if cluster.controller_id < 0:
         yield "The cluster has no controller."
     yield from leaderless
-    if lagging and args.in_sync:
-        yield f"{output.counted(lagging, 'partition')} with a replica out of sync."
+    if behind and args.in_sync:
+        yield f"{output.counted(behind, 'partition')} with a replica out of sync."

@@ -5,9 +5,10 @@ from argparse import ArgumentParser, Namespace
 from client.survey.survey import Survey
 from client.survey.transactions import holding_transactions
 from klamm.cli.admin import options, output
-from klamm.cli.admin.cluster import CommandClient, is_under_replicated, why_leaderless
+from klamm.cli.admin.cluster import CommandClient, why_leaderless
 from klamm.cli.admin.failures import CommandError, ExitStatus
 from klamm.cli.admin.figures import holder_cell, surveyed
+from klamm.cli.admin.replication import under_replicated
 from protocol.errors import Code, KafkaError
 from protocol.messages.log_offsets import EARLIEST
 from protocol.names import INTERNAL_TOPICS, TopicPartition, check_topic_name
@@ -66,6 +67,7 @@ async def _list(brokers: CommandClient, args: Namespace) -> None:
 
 async def _describe(brokers: CommandClient, args: Namespace) -> None:
     selected = await brokers.select(args.topics)
+    short = await under_replicated(brokers, selected) if args.under_replicated else set()
     rows = [
         {
             **name._asdict(),
@@ -74,7 +76,7 @@ async def _describe(brokers: CommandClient, args: Namespace) -> None:
             "isr": list(found.isr_nodes),
         }
         for name, found in selected.items()
-        if not args.under_replicated or is_under_replicated(found)
+        if not args.under_replicated or name in short or found.leader_id < 0
         if not args.offline or found.leader_id < 0
     ]
     output.table(args, rows)
