@@ -46,6 +46,7 @@ DAMAGED_LOG_EPOCH = -1  # with an end offset of 0 or more; a log that never had 
 NEXT_RECORD = -4
 NEXT_RECORD_EPOCH = -4
 NEXT_RECORD_BATCHES = 200
+NEXT_RECORDS_PER_REQUEST = 1000  # more are refused, since one partition may come again and again
 _NEXT_RECORD_BASE = -1000  # the offset is sent as this less the offset, which is no time
 
 # DescribeCluster with this endpoint type asks whether the broker's long-lived tasks are running.

@@ -57,6 +57,8 @@ class ListOffsetsHandler:
                         self.authorizer.require(context, Operation.DESCRIBE, Resource.TOPIC, name)
                     if extensions.next_record_offset(request, wanted) is None:
                         _check(context.version, wanted.timestamp, repeated[name][index])
+                    elif len(searches) >= extensions.NEXT_RECORDS_PER_REQUEST:
+                        raise KafkaError(Code.INVALID_REQUEST)
                     found = find_partition(self.replicas, request.replica_id, name, index, epoch)
                     lookup = _OffsetLookup(context.version, request, found, result)
                     if search := lookup.answer(wanted, self.clock):

@@ -8,8 +8,10 @@ from protocol.names import INTERNAL_TOPICS, TRANSACTIONS_TOPIC
 from tests.harness.cli.command import Klamm
 from tests.harness.cluster.load import Load
 from tests.harness.connect.worker import KLAMM, Worker, await_lines, in_group, lines_of
+from tests.harness.http.figures import HOUR_MS, records
+from tests.harness.http.support import Port, commit
 from tests.harness.mirror.sides import BRISK, SMALL, Side, numbered, until
-from tests.harness.requests import create_topic
+from tests.harness.requests import append, create_topic, end_offset
 from tests.harness.servers.broker import Broker
 from tests.harness.servers.cluster import Cluster
 from tests.harness.servers.mirror import Mirror
@@ -145,6 +147,32 @@ def test_transaction_version_2_is_used_only_while_every_broker_has_it(cluster):
             assert writer.raised_epochs()[1:] == [False] * 2
         writer.check()
     assert not any("Traceback" in broker.log_text() for broker in brokers)
+
+
+@pytest.mark.conformance
+def test_a_leader_of_the_release_gives_the_lag_but_not_its_time(tmp_path, zookeeper):
+    """It refuses the question for the next record. The command fetches that record instead."""
+    cluster = Cluster(tmp_path, zookeeper, PATIENT | {"offsets.topic.replication.factor": 2}, 2)
+    port, old = Port(cluster[1]), released(cluster[2])
+    with cluster:
+        create_topic(old.address, "t", assignment=[[1, 2], [2, 1]])
+        for index in range(2):
+            with Wire(cluster[index + 1].address) as wire:
+                append(wire, "t", records(10), index)
+        before = cluster.partition("t", 1)
+        for group, offset in ("g", 3), ("h", 4), ("i", 4):
+            commit(old.address, group, "t", offset, partitions=(0, 1))
+        rows = port.api("group", name="g")["rows"]
+        assert [row["lag"] for row in rows] == [7, 7]
+        assert (rows[0]["lag_ms"] // HOUR_MS, rows[1]["lag_ms"]) == (1, None)
+        listed = [(row["lag"], row["lag_ms"]) for row in port.api("groups")["groups"]]
+        assert listed == [(14, None), (12, None), (12, None)]
+        assert port.scrape().all("group_lag_seconds") == []
+        told = Klamm(old.address).rows("groups lag g", "lag", "lag_ms")
+        assert [(lag, lag_ms // HOUR_MS) for lag, lag_ms in told] == [(7, 1), (7, 1)]
+        assert cluster.partition("t", 1) == before
+        with Wire(old.address) as wire:
+            assert end_offset(wire, "t", 1) == 10
 
 
 @pytest.fixture(params=["standalone", "cluster"])
