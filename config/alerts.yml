@@ -89,12 +89,24 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not compact some logs, so they grow without a limit."
 
+      # Where a group has never committed, its lag is the whole log, even if it has caught up.
       - alert: KlammGroupFallingBehind
-        expr: klamm_group_lag > 10000 and deriv(klamm_group_lag[10m]) > 0
+        expr: >-
+          (klamm_group_lag - klamm_group_lag_never_committed or klamm_group_lag) > 10000
+          and deriv((klamm_group_lag - klamm_group_lag_never_committed or klamm_group_lag)[10m:]) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }} is {{ $value }} behind on {{ $labels.topic }}, and losing."
+
+      # A consumer that began at the end commits with its first record. Leave out the groups that
+      # keep their offsets elsewhere, as with {group!~"spark-.*"}.
+      - alert: KlammGroupNeverCommits
+        expr: delta(klamm_group_lag_never_committed[10m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Records keep coming to {{ $labels.topic }}, and {{ $labels.group }} has yet to commit there."
 
       - alert: KlammGroupLostRecords
         expr: delta(klamm_group_expired_unread[15m]) > 0
