@@ -13,6 +13,7 @@ from broker.http.actions.action import (
 )
 from broker.http.actions.offers import topic_offer
 from broker.http.actions.quantities import example, readable, setting_value
+from broker.http.api.query import numbers_first
 from broker.http.api.request import ConsoleRequest, Json
 from broker.security.acl.authorizer import Operation, Resource
 from common.settings import ConfigError, ConfigType, as_text, suggestion
@@ -37,8 +38,8 @@ async def settings(request: ConsoleRequest) -> Json:
         if search in f"{name} {each.documentation}".casefold()
         and (name in topic.own or not only_changed)
     ]
-    order = request.query.order(("name", "rank"), "rank")
-    rows = await order.sort(request.host.clock, rows, lambda row: row[order.column])
+    order = request.query.order(("name", "value", "default", "rank"), "rank")
+    rows = await order.sort(request.host.clock, rows, lambda row: numbers_first(row[order.column]))
     return {"rows": rows, "sort": str(order), "offer": topic_offer(request, topic)}
 
 

@@ -10,6 +10,7 @@ from functools import cache, partial
 
 from broker.http.access.viewer import Viewer
 from broker.http.api.holding import as_seen_by
+from broker.http.api.query import numbers_first
 from broker.http.api.request import ConsoleRequest, Json
 from broker.http.api.topics import visible_topic
 from broker.http.survey import MOVING, GroupListing
@@ -72,7 +73,8 @@ async def group(request: ConsoleRequest) -> Json:
             found = found._replace(position=found.position._replace(members=[]))
             shown["members_hidden"] = True
         shown |= await _members(request, found, listed.type == SHARE)
-        return shown | await _partitions(request, found) | {"settings": _settings(request, listed)}
+        shown |= await _partitions(request, found)
+        return shown | {"settings": await _settings(request, listed)}
     if DENIED_NOTE in survey.notes:
         raise HttpError(503, "The ACLs do not let this broker ask the group's coordinator.")
     return _summary(listed._replace(state=MOVING), None)
@@ -138,7 +140,7 @@ def _identity(member: MemberDescription) -> Json:
 
 async def _members(request: ConsoleRequest, found: GroupLag, is_shared: bool) -> Json:
     survey = request.survey
-    order = request.query.order(_MEMBER_COLUMNS, "name" if is_shared else "-lag", "members")
+    order = request.query.order(_MEMBER_COLUMNS, "name" if is_shared else "-lag", "member_sort")
     rows = []
     async for member in survey.in_slices(sorted(found.position.members, key=lambda one: one.id)):
         total = await member_lag(survey, found, member)
@@ -177,17 +179,17 @@ async def _partitions(request: ConsoleRequest, found: GroupLag) -> Json:
     return table | {"unassigned": unassigned, "held_partitions": len(held), "transactions": named}
 
 
-def _settings(request: ConsoleRequest, listed: GroupListing) -> list[Json] | None:
+async def _settings(request: ConsoleRequest, listed: GroupListing) -> list[Json] | None:
     """A share group's settings, if the viewer may know them."""
     may_know = request.viewer.may(Operation.DESCRIBE_CONFIGS, Resource.GROUP, listed.id)
     if listed.type != SHARE or not may_know:
         return None
     config = request.wiring.group_configs.of(listed.id)
     own = request.wiring.settings.groups.get(listed.id, {})
-    order = request.query.order(("name", "value"), "name", "settings")
+    order = request.query.order(("name", "value"), "name", "setting_sort")
     rows: list[Json] = [
         {"name": name, "value": config.text(name) or "", "changed": name in own, "doc": setting.doc}
         for name, setting in config.declared.items()
         if not name.startswith(("consumer.", "streams."))
     ]
-    return sorted(rows, key=lambda row: row[order.column], reverse=order.descending)
+    return await order.sort(request.host.clock, rows, lambda row: numbers_first(row[order.column]))

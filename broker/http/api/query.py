@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from math import inf
 from typing import Any, NamedTuple, TypeVar
 
 from host import Clock
@@ -37,6 +38,14 @@ class Order(NamedTuple):
         step = -1 if self.descending else 1
         known = await finish_steps(clock, sort_in_steps(known[::step], lambda pair: pair[0]))
         return [row for _, row in known[::step]] + unknown
+
+
+def numbers_first(value: str | int | None) -> tuple[float, str] | None:
+    """The key by which settings' values sort: numbers by their size, and then the other texts."""
+    if value is None:
+        return None
+    is_number = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text := str(value))
+    return float(text) if is_number else inf, text.casefold()
 
 
 class Query:

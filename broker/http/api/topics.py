@@ -5,6 +5,7 @@ The figures count offsets and say so, since a transaction's marker takes an offs
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from broker.cluster.metadata_cache import CachedTopic, MetadataCache
 from broker.http.api.holding import holders
@@ -21,8 +22,10 @@ from protocol.names import INTERNAL_TOPICS
 
 # Only a list that is sorted by one of these needs them for more than the page that is shown.
 _MEASURED = "start", "end", "kept", "size_bytes"
-_TOPIC_COLUMNS = "name", "trouble", "partitions", "replicas", *_MEASURED
+_TOPIC_COLUMNS = "name", "trouble", "partitions", "replicas", "rate", *_MEASURED
 _PARTITION_COLUMNS = "name", "trouble", "leader", "in_sync", *_MEASURED
+
+_RATE_INTERVAL_S = 1
 
 
 def total(numbers: Iterable[int | None]) -> int | None:
@@ -77,12 +80,29 @@ async def topics(request: ConsoleRequest) -> Json:
 
     if order.column in _MEASURED:
         await measure(rows)
+    elif order.column == "rate":
+        await _add_rates(request, rows, known)
     if str(order) != "name":  # by name, the brokers' own topics come last
         rows = await order.sort(survey.clock, rows, lambda row: row[order.column])
     shown, position = query.page(rows)
     if order.column not in _MEASURED:
         await measure(shown)
     return {"topics": shown, "sort": str(order), **position}
+
+
+async def _add_rates(
+    request: ConsoleRequest, rows: list[Json], known: dict[str, CachedTopic]
+) -> None:
+    """Find the offsets written to each topic in a second, by asking for its ends twice."""
+    survey, clock = request.survey, request.host.clock
+    places = {row["name"]: _places(row["name"], known[row["name"]]) async for row in sliced(rows)}
+    begun_ms, before = clock.monotonic_ms(), await survey.offsets(chain(*places.values()))
+    await asyncio.sleep(_RATE_INTERVAL_S)
+    passed_ms, after = clock.monotonic_ms() - begun_ms, await survey.offsets(before)
+    async for row in sliced(rows):
+        grown = (max(after[p] - before[p], 0) if p in after else None for p in places[row["name"]])
+        written = total(grown)
+        row["rate"] = written and written * 1000 / passed_ms
 
 
 async def topic(request: ConsoleRequest) -> Json:

@@ -18,15 +18,18 @@ async def schemas(request: ConsoleRequest) -> Json:
     query, survey = request.query, request.survey
     if not has_registry(request):
         return {"enabled": False}
-    search, columns = query.search(), ("subject", "type", "version", "id")
-    by_name = query.order(columns, "subject").column == "subject"
+    search, columns = query.search(), ("subject", "type", "compatibility", "version", "id")
+    column = query.order(columns, "subject").column
     async with open_registry(request) as registry:
-        if by_name:
+        if column == "subject":
             names = survey.in_slices(await registry.subjects())
             rows = [{"subject": name} async for name in names if search in name.casefold()]
         else:
             every = registry.latest_versions()
             rows = [_summary(each) async for each in every if search in each.subject.casefold()]
+        if column == "compatibility":
+            async for row in survey.in_slices(rows):
+                await _complete(registry, row)
         table = await query.table(request.host.clock, rows, columns, "subject")
         try:
             for row in table["rows"]:
@@ -37,7 +40,9 @@ async def schemas(request: ConsoleRequest) -> Json:
 
 
 async def _complete(registry: ViewedRegistry, row: Json) -> None:
-    name = row["subject"]
+    if "compatibility" in row:
+        return
+    name, row["compatibility"] = row["subject"], None
     try:
         if "id" not in row:
             row |= _summary(await registry.version(name)) | {"subject": name}

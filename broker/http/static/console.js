@@ -146,7 +146,8 @@ function show(event) {
   const [before, entry] = [capture(), enter()];
   const [same, first] = [shown.page === page && shown.title === title, !shown.page];
   const keepsHead = event && shown.subject === subjectOf(here());
-  shown = { page, title, subject: subjectOf(here()) };
+  if (keepsHead && !entry.position) entry.memory = shown.memory; // sorting leaves a chart as it is
+  shown = { page, title, subject: subjectOf(here()), memory: entry.memory };
   clearTimeout(typing);
   document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
   document.querySelectorAll("header nav a").forEach((tab, index) => {
@@ -186,8 +187,9 @@ head.addEventListener("input", ({ target: { form } }) => {
     for (const { name } of form.elements) delete parameters[name];
     const wanted = { ...parameters, page: null, ...values(form) };
     history.replaceState(history.state, "", address(path, wanted));
-    shown.subject = subjectOf(here());
-    follow(PAGES.get(path), here()[1], enter());
+    const entry = enter();
+    shown = { ...shown, subject: subjectOf(here()), memory: entry.memory };
+    follow(PAGES.get(path), here()[1], entry);
   }, TYPING_MS);
 });
 head.addEventListener("submit", (event) => {

@@ -1,6 +1,6 @@
 // The pieces that pages share. A page's whole state is in its address: #/topics?search=orders.
 
-import { el } from "./dom.js";
+import { el, patch } from "./dom.js";
 import { count, escaped } from "./format.js";
 
 export function query(parameters) {
@@ -99,23 +99,28 @@ export const topicHeading = (topic, current, ...tools) => [
   ]),
 ];
 
-function columnTitle({ title, classes, field }, sort, parameter) {
+function columnTitle({ title, classes, field }, { sort, parameter, onsort }) {
   const selector = ["th", ...classes].join(".");
   if (!field) return el(selector, title);
   const direction = { [field]: "ascending", [`-${field}`]: "descending" }[sort];
   const descend = direction ? direction === "ascending" : classes.includes("number");
+  const wanted = descend ? `-${field}` : field;
   const [page, parameters] = here();
-  const wanted = { ...parameters, page: null, [parameter]: descend ? `-${field}` : field };
-  return el(selector, { "aria-sort": direction }, link(page, wanted, title));
+  if (parameter === "sort") parameters.page = null; // any other belongs to a table without pages
+  const control = onsort
+    ? el("button", { type: "button", onclick: (event) => onsort(wanted, event.target) }, title)
+    : link(page, { ...parameters, [parameter]: wanted }, title);
+  return el(selector, { "aria-sort": direction }, control);
 }
 
 /**
  * A column is "Title.class.class:field". The class `number` aligns right, `wide` hides on a phone,
- * and `name` and `text` wrap. With a field the title is a link that has the broker sort by it:
- * `sort` is the order in force, and `parameter` is its name in the address. A `stacked` table
- * shows each row as a block on a phone, for when no column can be left out.
+ * and `name` and `text` wrap. With a field the title is a link that asks for that order: `sort` is
+ * the order in force, and `parameter` is its name in the address. With `onsort` the title is a
+ * button instead. A `stacked` table shows each row as a block on a phone, for when no column can be
+ * left out.
  */
-export function table(columns, rows, { sort, parameter = "sort", stacked } = {}) {
+export function table(columns, rows, { sort, parameter = "sort", onsort, stacked } = {}) {
   const kinds = columns.map((column) => {
     const [look, field] = column.split(":");
     const [title, ...classes] = look.split(".");
@@ -128,9 +133,24 @@ export function table(columns, rows, { sort, parameter = "sort", stacked } = {})
     const own = cells[0].querySelector("a, bdi, b") ?? cells[0]; // without remarks, which change
     return el("tr", { "data-key": own.textContent }, cells);
   };
-  const titles = kinds.map((column) => columnTitle(column, sort, parameter));
+  const titles = kinds.map((column) => columnTitle(column, { sort, parameter, onsort }));
   const parts = [el("thead", el("tr", titles)), el("tbody", rows.map(line))];
   return el("div.card.scroll", el(stacked ? "table.stacked" : "table", parts));
+}
+
+/** Sorts items that are all in the browser as the broker would, with unknown values last. */
+export function ordered(items, sort = "") {
+  const [field, sign] = sort.startsWith("-") ? [sort.slice(1), -1] : [sort, 1];
+  const key = (item) => item[field]?.toLowerCase?.() ?? item[field];
+  const compare = (a, b) => (a == null) - (b == null) || sign * ((a > b) - (a < b));
+  return items.toSorted((a, b) => compare(key(a), key(b)));
+}
+
+/** A table that sorts in place, since a change of the address would close its dialog. */
+export function dialogTable(columns, items, line, sort) {
+  const onsort = (wanted, title) =>
+    patch(title.closest(".scroll"), [...dialogTable(columns, items, line, wanted).childNodes]);
+  return table(columns, ordered(items, sort).map(line), { sort, onsort });
 }
 
 /** A link that looks like a button. Without `href` it is greyed out, and can still hold the focus. */

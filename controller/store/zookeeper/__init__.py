@@ -7,6 +7,7 @@ server gives every session that it knew a fresh timeout.
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -260,7 +261,10 @@ class ZooKeeperSession:
 def _unavailable(ensemble: Ensemble, error: Exception) -> StoreUnavailableError:
     if isinstance(error, NoAuthError):
         return StoreUnavailableError(
-            f"ZooKeeper at {ensemble} denies access (NoAuthError): "
+            f"ZooKeeper at {ensemble} denies access to its znodes: "
             "check zookeeper.digest.username and zookeeper.digest.password"
         )
-    return StoreUnavailableError(f"ZooKeeper at {ensemble} answered {type(error).__name__}")
+    # Kazoo's errors have no text, so a name like NotReadOnlyCallError is made into words.
+    words = re.findall("[A-Z][a-z]+", type(error).__name__.removesuffix("Error"))
+    cause = " ".join(words).lower()
+    return StoreUnavailableError(f"ZooKeeper at {ensemble} has refused a request ({cause})")

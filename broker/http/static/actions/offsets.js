@@ -4,7 +4,7 @@ import { post } from "../api.js";
 import { el } from "../dom.js";
 import { count } from "../format.js";
 import { dialog, field, row, select, values } from "../forms.js";
-import { badge, button, name, notice, table } from "../widgets.js";
+import { badge, button, dialogTable, name, notice } from "../widgets.js";
 import { confirmed, nameRequest } from "./confirmation.js";
 
 const TARGETS = [
@@ -14,7 +14,13 @@ const TARGETS = [
   ["offset", "An offset"],
   ["shift", "A shift"],
 ];
-const COLUMNS = ["Partition", "Log.number.wide", "Now.number", "New.number", "Effect"];
+const COLUMNS = [
+  "Partition:partition",
+  "Log.number.wide:end",
+  "Now.number:old",
+  "New.number:new",
+  "Effect:effect",
+];
 
 function effect({ skipped, repeated }) {
   if (skipped) return badge("warn", `Skips ${count(skipped)}`);
@@ -29,13 +35,16 @@ const line = (move) => [
   effect(move),
 ];
 
+/** The effect sorts from the most skipped offsets to the most repeated. */
+const withEffect = (move) => ({ ...move, effect: (move.repeated ?? 0) - (move.skipped ?? 0) });
+
 const moves = ({ topics }) =>
   el(
     "div.moves",
     { tabindex: 0 },
     topics.map(({ topic, partitions }) => [
       el("h3", name(topic)),
-      table(COLUMNS, partitions.map(line)),
+      dialogTable(COLUMNS, partitions.map(withEffect), line, "partition"),
     ]),
   );
 

@@ -72,7 +72,12 @@ export const settings = {
     if (!memory.has("topicId")) memory.set("topicId", offer.topic_id);
     if (!rows.length && parameters.search) return [empty("No setting matches", "Try another word.")];
     if (!rows.length) return [empty("Nothing is changed", "This topic has the brokers' defaults.")];
-    const columns = ["Setting.setting:name", "Value.amount", "Default.amount.wide", "Set by.wide:rank"];
+    const columns = [
+      "Setting.setting:name",
+      "Value.amount:value",
+      "Default.amount.wide:default",
+      "Set by.wide:rank",
+    ];
     const mayChange = offer.allowed.includes("change");
     const line = (row) => [
       [el("b", row.name), el("small", row.meaning)],

@@ -5,7 +5,7 @@ import { el } from "../dom.js";
 import { below, partitionsLink } from "../figures.js";
 import { UNKNOWN, bytes, count, milliseconds, perSecond, short } from "../format.js";
 import { groupTable } from "./groups.js";
-import { badge, heading, link, name, section, stats, table } from "../widgets.js";
+import { badge, heading, link, name, ordered, section, stats, table } from "../widgets.js";
 
 function charts(history) {
   const points = (field) => history.map((sample) => [sample.at_ms, sample[field]]);
@@ -61,7 +61,7 @@ function headline({ brokers, conditions, lagging, ...data }) {
       "Under-replicated",
       trouble("under_replicated"),
       behind > 0 && "warn",
-      behind > 0 && [base, belowMinimum > 0 && [", ", trouble("under_min_isr"), " under min ISR"]],
+      behind > 0 && [base, belowMinimum > 0 && [el("br"), trouble("under_min_isr"), " under min ISR"]],
     ],
     ["Offline", trouble("offline"), offline > 0 && "bad", offline > 0 && base],
   );
@@ -77,7 +77,7 @@ export const cluster = {
     const notes = [...new Set([...own.broker.notes, ...lagging.broker.notes])];
     return { ...own, broker: { ...own.broker, notes }, lagging };
   },
-  body(data) {
+  body(data, { group_sort: sort = "-lag" }) {
     const { brokers, controller, history, broker, lagging } = data;
     const columns = [
       "Broker.name:id",
@@ -101,7 +101,7 @@ export const cluster = {
         section(
           "Groups with the most lag",
           link("groups", { sort: "-lag" }, "All groups"),
-          groupTable(lagging.groups.slice(0, 5)),
+          groupTable(ordered(lagging.groups.slice(0, 5), sort), { sort, parameter: "group_sort" }),
         ),
     ];
   },

@@ -36,9 +36,12 @@ function causes(data) {
     never > 0 && [
       "warn",
       "Never committed",
-      `${count(never)} of the lag is in partitions where the group has no offset yet, and is counted ` +
-        "from their start." +
-        (isShared ? "" : " A consumer with auto.offset.reset=latest skips what came before it."),
+      `${count(never)} of the lag is in partitions where the group has no offset, so all that they ` +
+        "hold is counted. " +
+        (isShared
+          ? "Its first fetch there goes by share.auto.offset.reset."
+          : "A consumer that is stuck has all of that to read. One that began at the end, with " +
+            "auto.offset.reset=latest, or that never commits, may have caught up: no broker can tell."),
     ],
     held > 0 && [
       "warn",
@@ -65,6 +68,11 @@ function causes(data) {
   const item = ([tone, title, text]) => el("li", badge(tone, title), el("span", text));
   const title = lag > 0 ? "Why it lags" : "Worth knowing";
   return found.length > 0 && section(title, "", el("ul.card.causes", found.map(item)));
+}
+
+function neverCommitted({ lag, never_committed: never }) {
+  if (!never) return null;
+  return never === lag ? "Never committed, so perhaps less" : `${count(never)} never committed`;
 }
 
 function members(data, parameters) {
@@ -96,7 +104,7 @@ function members(data, parameters) {
     "Lag.number:lag",
   ];
   const aside = all > some.length ? `The first ${count(some.length)} of ${count(all)}` : "";
-  const order = { sort: data.member_sort, parameter: "members" };
+  const order = { sort: data.member_sort, parameter: "member_sort" };
   const cut = (row) => row.slice(0, width);
   return section("Members", aside, table(cut(columns), rows.map(cut), order));
 }
@@ -154,7 +162,7 @@ function settings(rows, parameters) {
     el("span.faint", row.doc),
   ]);
   const columns = ["Setting.name:name", "Value.text:value", "Meaning.wide.state"];
-  const order = { sort: parameters.settings ?? "name", parameter: "settings" };
+  const order = { sort: parameters.setting_sort ?? "name", parameter: "setting_sort" };
   return section("Settings", "", table(columns, cells, order));
 }
 
@@ -176,7 +184,7 @@ export const group = {
       el(
         "div.split",
         stats(
-          ["Lag", count(data.lag)],
+          ["Lag", count(data.lag), null, neverCommitted(data)],
           ["Lag in time", age(data)],
           ["Members", count(data.members)],
           ["State", state(data.state)],

@@ -31,7 +31,7 @@ export const marks = ({ never_committed: never, expired, held, past_end: past })
   past > 0 && below("bad", `committed ${count(past)} past the end`),
 ];
 
-/** `order` is as for `table`. Without it the columns do not sort. */
+/** `order` is as for `table`. */
 export function groupTable(groups, order) {
   const lag = lagScale(groups);
   const topics = ({ topics: some, topic_count: all }) => [
@@ -56,7 +56,7 @@ export function groupTable(groups, order) {
     age(group),
     [lag(group.lag), marks(group)],
   ]);
-  return table(order ? columns : columns.map((column) => column.split(":")[0]), rows, order);
+  return table(columns, rows, order);
 }
 
 const moving = () =>

@@ -11,6 +11,7 @@ import {
   link,
   name,
   notice,
+  ordered,
   pager,
   section,
   spelled,
@@ -48,7 +49,7 @@ export const schemas = {
     const columns = [
       "Subject.name:subject",
       "Type:type",
-      "Compatibility.wide",
+      "Compatibility.wide:compatibility",
       "Version.number:version",
       "Id.number.wide:id",
     ];
@@ -82,14 +83,15 @@ const listing = ({ lines, against }) =>
     lines.map((each) => line(each, Boolean(against))),
   );
 
-function references({ references: all }) {
-  const rows = all.map((each) => [
+function references({ references: all }, { reference_sort: sort }) {
+  const rows = ordered(all, sort).map((each) => [
     [name(each.name), each.change && badge("tag", each.change === "added" ? "Added" : "Removed")],
     link("subject", { name: each.subject, version: each.version }, name(each.subject)),
     String(each.version),
   ]);
-  const columns = ["Name.name", "Subject.name", "Version.number"];
-  return rows.length > 0 && section("References", "", table(columns, rows));
+  const columns = ["Name.name:name", "Subject.name:subject", "Version.number:version"];
+  const order = { sort, parameter: "reference_sort" };
+  return rows.length > 0 && section("References", "", table(columns, rows, order));
 }
 
 /** A choice among versions that takes effect at once. */
@@ -154,7 +156,7 @@ export const subject = {
     choosers(data, parameters),
     content(data),
     pager("subject", parameters, data),
-    references(data),
+    references(data, parameters),
   ],
 };
 
@@ -166,19 +168,21 @@ export const schema = {
   load: (get, parameters) => get("schema", parameters),
   body(data, parameters) {
     const { places, place_count: all } = data;
-    const rows = places.map(([owner, version]) => [
+    const order = { sort: parameters.subject_sort, parameter: "subject_sort" };
+    const named = places.map(([owner, version]) => ({ owner, version }));
+    const rows = ordered(named, order.sort).map(({ owner, version }) => [
       link("subject", { name: owner, version }, name(owner)),
       String(version),
     ]);
     return [
       section(TYPES[data.type], plural(data.total, "line"), listing(data)),
       pager("schema", parameters, data),
-      references(data),
+      references(data, parameters),
       section(
         "Subjects that have it",
         all > places.length && `The first ${count(places.length)} of ${count(all)}`,
         all
-          ? table(["Subject.name", "Version.number"], rows)
+          ? table(["Subject.name:owner", "Version.number:version"], rows, order)
           : empty("No subjects", "Its versions have been deleted. Records can still name it."),
       ),
     ];

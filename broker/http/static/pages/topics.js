@@ -41,6 +41,7 @@ export const topics = {
   body(data, parameters, memory) {
     if (!data.total) return [noTopics(parameters)];
     const rate = (topic) => {
+      if ("rate" in topic) return topic.rate; // the broker measures it when it sorts by it
       memory.set(topic.name, memory.get(topic.name)?.slice(-2) ?? []);
       return rates(remember(memory.get(topic.name), data.broker.now_ms, topic.end)).at(-1)?.[1];
     };
@@ -62,7 +63,7 @@ export const topics = {
       "State.state:trouble",
       "Partitions.number.wide:partitions",
       "Replicas.number.wide:replicas",
-      "Offsets/s.number.wide",
+      "Offsets/s.number.wide:rate",
       "Offsets written.number.wide:end",
       "Offsets kept.number.wide:kept",
       "Size.number:size_bytes",
@@ -84,7 +85,7 @@ function replicas({ replicas: all, isr, leader }) {
   });
 }
 
-const PLACEMENT = ["State:trouble", "Leader.wide:leader"];
+const PLACEMENT = ["State.state:trouble", "Leader.wide:leader"];
 
 const placement = (row) => [
   row.condition ? badge(...(TROUBLES[row.condition] ?? ["good", "In sync"])) : UNKNOWN,

@@ -7,6 +7,7 @@ import re
 
 import pytest
 from kazoo.client import KazooClient
+from kazoo.security import make_digest_acl
 from playwright.sync_api import expect
 
 from broker.coordinators.runtime.runtime import partition_for
@@ -112,7 +113,7 @@ def test_with_a_broker_down_every_figure_is_true_or_a_dash(page, cluster, klamm)
     expect(figure(page, "Groups")).to_have_text(DASH)
     expect(figure(page, "Partitions")).to_have_text("7")
     expect(page.locator(".stats")).to_contain_text(
-        "Under-replicated3of 7, 1 under min ISROffline2of 7"
+        "Under-replicated3of 71 under min ISROffline2of 7"
     )
     names = "under_replicated_partitions", "under_min_isr_partitions"
     scrapes = [cluster.ports[broker_id].scrape() for broker_id in (1, 2)]
@@ -185,6 +186,22 @@ def test_a_broker_whose_chroot_is_deleted_gives_no_stale_figures(page, zookeeper
         assert port.scrape()("brokers") is None
 
 
+def test_a_refusal_by_zookeeper_is_told_in_words(page, zookeeper, tmp_path):
+    cluster = Cluster(tmp_path, zookeeper, size=1)
+    port = Port(cluster[1])
+    with cluster:
+        admin = KazooClient(zookeeper.address)
+        admin.start()
+        chroot = cluster.connect.removeprefix(zookeeper.address)
+        admin.set_acls(f"{chroot}/brokers/ids/1", [make_digest_acl("other", "secret", all=True)])
+        admin.stop()
+        admin.close()
+        eventually(lambda: port.health()[0] == 503)
+        page.goto(port.url)
+        expect(page.locator("#notices")).to_contain_text("denies access to its znodes")
+        assert not re.search("Errno|Error|Exception", page.locator("main").inner_text())
+
+
 def test_a_replica_that_a_reassignment_has_yet_to_fill_is_not_missing(cluster, klamm):
     port = cluster.ports[1]
     create_topic(klamm.address, "moved", assignment=[[1]])
@@ -204,5 +221,8 @@ def test_a_replica_that_a_reassignment_has_yet_to_fill_is_not_missing(cluster, k
                 "in_sync",
             )
             assert port.scrape()("under_replicated_partitions") == 0
+            assert b'"under_replicated_partitions": 0' in klamm("health --json")
+            assert klamm.json("topics describe moved --under-replicated") == []
+            assert "1 partition with a replica out of sync" in klamm.fails(1, "health --in-sync")
     finally:
         delete_topic(klamm.address, "moved")

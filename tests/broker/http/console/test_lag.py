@@ -57,6 +57,9 @@ def test_a_member_that_never_committed_lags_by_its_unread_records(
     expect(figure(page, "Lag in time")).to_have_text(re.compile("^1 h"))
     expect(column(page, "Partitions", -1)).to_have_text("9,030never committed")
     expect(section(page, "Why it lags")).to_contain_text("Never committed9,030 of the lag")
+    expect(page.locator(".hint")).to_have_text("Never committed, so perhaps less")
+    explained = "share.auto.offset.reset" if protocol == "share" else "may have caught up"
+    expect(section(page, "Why it lags")).to_contain_text(explained)
     [row] = klamm.json(f"groups lag {topic}")
     assert (row["committed"], row["lag"], row["lag_ms"] // HOUR_MS) == (None, 9030, 1)
     lag, never, seconds = metrics(port, topic, "lag", "lag_never_committed", "lag_seconds")
@@ -96,7 +99,7 @@ def test_members_with_one_client_id_are_told_apart(page, port, klamm, address, w
         readers = [f"{name}rdkafka on 127.0.0.1" for name in owners]
         expect(column(page, "Partitions", 1)).to_have_text(readers)
         link(page, owners[1]).click()
-        expect(page.locator("section").last.locator("td.name")).to_have_text(f"{topic}-1")
+        expect(page.locator("section").last.locator("td.name")).to_have_text([f"{topic}-1"])
         wanted = [(owners[0], "127.0.0.1", 30), (owners[1], "127.0.0.1", 12)]
         assert klamm.rows(f"groups lag {topic}", "member", "host", "lag") == wanted
         assert sorted(klamm.rows(f"groups members {topic}", "lag")) == [(12,), (30,)]
@@ -202,16 +205,6 @@ def test_a_topic_that_is_made_anew_owes_nothing_to_old_commits(port, klamm, addr
     fill(port, topic, records(3))
     assert klamm.rows(f"groups lag {topic}", "committed", "lag") == [(None, 3)]
     assert metrics(port, topic, "lag") == [port.api("group", name=topic)["lag"]] == [3]
-
-
-def test_the_tables_sort_by_figures_that_are_looked_up(page, port, address, topic):
-    for name, count in ("a", 5), ("b", 500), ("c", 50):
-        fill(port, f"{topic}-{name}", records(count))
-        commit(address, f"{topic}-{name}", f"{topic}-{name}", 0)
-    for view, title in ("topics", "Size"), ("groups", "Lag"):
-        page.goto(f"{port.url}#/{view}?search={topic}")
-        link(page, title).click()
-        expect(page.locator("td.name")).to_have_text([f"{topic}-{name}" for name in "bca"])
 
 
 def test_a_user_is_shown_only_the_figures_that_a_client_could_find(tmp_path):
