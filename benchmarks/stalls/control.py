@@ -7,8 +7,10 @@ from benchmarks.stalls.stage import Stage, case
 from protocol.messages.admin import acls, configs, leadership, quotas, topics
 from protocol.messages.find_coordinator import FindCoordinatorRequest
 from protocol.messages.groups import group_offsets
+from protocol.messages.produce import PartitionProduceData
+from tests.harness.asking import batch_of
 from tests.harness.quotas import quota_request
-from tests.harness.requests import check, connect_to, describe
+from tests.harness.requests import check, connect_to, describe, produce_request
 from tests.harness.servers.broker import Broker
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire
@@ -140,16 +142,22 @@ def reassignment(stage: Stage, partitions: int) -> None:
 
 @case("console", size=10_000)
 def console(stage: Stage, count: int) -> None:
-    """A scrape and every page of the console, with so many partitions and so many groups."""
+    """A scrape and every page of the console, with so many partitions and so many groups.
+
+    Every group lags, so that the next record is looked up at twice as many different offsets.
+    """
     broker = stage.broker().start()
     names = create(broker, count, 1000)
     with connect(broker) as wire:
         finding = FindCoordinatorRequest(coordinator_keys=["wide"])
         eventually(lambda: not wire.call(finding).coordinators[0].error_code, PATIENCE_S)
         wide = [(name, range(len(s))) for name, s in zip(names, portions(count, 1000), strict=True)]
+        for name, indexes in wide:
+            fill(wire, name, indexes, batch_of(b"value"))
+        fill(wire, names[0], range(10), batch_of(*[b"value"] * count))
         commit(wire, [commit_request("wide", wide)])
         for some in portions(count, 100):
-            commit(wire, [commit_request(f"g{n}", [(names[0], range(10))]) for n in some])
+            commit(wire, [commit_request(f"g{n}", [(names[0], range(10))], n // 10) for n in some])
     paths = ["cluster", "topics", "topics?show=troubled", f"topic?name={names[0]}"]
     paths += [
         "groups",
@@ -157,21 +165,35 @@ def console(stage: Stage, count: int) -> None:
         "group?name=wide",
         "partitions",
         "topics?sort=-size_bytes",
+        "topics?sort=-rate",
+        "groups?sort=-lag_ms",
     ]
     with stage.watch(broker):
-        assert "\nklamm_group_lag_complete 1\n" in page(broker, "/metrics")
+        scrape = page(broker, "/metrics")
+        assert "\nklamm_group_lag_complete 1\n" in scrape
+        assert scrape.count("\nklamm_group_lag_seconds{") == scrape.count("\nklamm_group_lag{") > 0
         for path in paths:
             assert '"notes": []' in page(broker, f"/api/{path}"), path
 
 
+def fill(wire: Wire, topic: str, indexes: range, batch: bytearray) -> None:
+    request = produce_request(topic, batch, acks=1)
+    data = [PartitionProduceData(index=index, records=memoryview(batch)) for index in indexes]
+    request.topic_data[0].partition_data = data
+    for each in wire.call(request).responses[0].partition_responses:
+        check(each.error_code, "Produce")
+
+
 def commit_request(
-    group: str, partitions: Sequence[tuple[str, range]]
+    group: str, partitions: Sequence[tuple[str, range]], offset: int = 0
 ) -> group_offsets.OffsetCommitRequest:
     committed = [
         group_offsets.OffsetCommitRequestTopic(
             name=topic,
             partitions=[
-                group_offsets.OffsetCommitRequestPartition(partition_index=i, committed_offset=0)
+                group_offsets.OffsetCommitRequestPartition(
+                    partition_index=i, committed_offset=offset
+                )
                 for i in indexes
             ],
         )
