@@ -117,3 +117,15 @@ def test_a_batch_that_expands_without_bounds_is_refused_but_spares_other_topics(
     Path("file").write_bytes(crafted(changed_batch(bomb, attributes=compression.ZSTD)))
     assert "in t-0: The records of a batch take more than" in klamm.fails(2, "restore file")
     assert klamm.json("restore file sound")["topics"] == 1
+
+
+def test_a_schema_that_refers_to_itself_or_a_malformed_record_is_named(klamm):
+    references = [{"name": "S", "subject": "s", "version": 1}]
+    version = {"id": 1, "version": 1, "schema": "", "deleted": False, "references": references}
+    subjects = [{"name": "s", "compatibility": None, "versions": [version]}]
+    Path("file").write_bytes(
+        crafted(changed_batch(b"\xff" * 8), {"subjects": ["s"]}, subjects=subjects)
+    )
+    unused_url = f"http://{klamm.address}"
+    assert "refers to itself" in klamm.fails(2, f"restore file t --schema-registry {unused_url}")
+    assert "Cannot restore t-0, as its leader" in klamm.fails(1, "restore file t --no-schemas")
