@@ -37,7 +37,7 @@ class JointHandler(Protocol):
     def handle_all(self, taken: list[Any]) -> list[Any]:
         """Have the requests take effect in order, and return an answer for each.
 
-        That is a response, a `DelayedResponse`, or the bytes of a response without errors.
+        That is a response or a `DelayedResponse`. One without errors may be given as its bytes.
         """
 
 

@@ -8,10 +8,12 @@ then all answered. There is no pause among those steps.
 import struct
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
 
 from broker.handlers.records.delayed_produce import DelayedProduce, ProduceAnswer
 from broker.handlers.records.produce import BY_ID, ProduceHandler
-from broker.network.request_context import RequestContext
+from broker.network.request_context import DelayedResponse, RequestContext
 from broker.replication.append_runs import PendingBatch, append_in_runs
 from broker.replication.partition import Partition
 from broker.security.acl.authorizer import Operation, Resource
@@ -28,6 +30,9 @@ from protocol.names import INTERNAL_TOPICS, TopicPartition
 from protocol.records.batch import CODEC_MASK, FLAGS_POSITION, HEADER_BYTES, TRANSACTIONAL
 from storage.log.validation import validate_batch
 
+_Answer: TypeAlias = ProduceAnswer | bytes | DelayedResponse[object]
+
+_NO_RECORDS = memoryview(b"")
 _OFFSET = struct.Struct(">q")
 _NO_OFFSET = -0x0123456789ABCDEF  # marks the place of the base offset in an encoded response
 _MAX_ENCODED = 2000  # acknowledgements that are remembered, at about 300 bytes each
@@ -84,7 +89,7 @@ class JointProduceHandler:
             memoryview(bytearray(batch)), acks, account, context, request, partition
         )
 
-    def handle_all(self, taken: list[TakenProduce]) -> list[ProduceAnswer | bytes]:
+    def handle_all(self, taken: list[TakenProduce]) -> list[_Answer]:
         """Check the batches' records, append them, and answer."""
         now_ms = self._ordinary.clock.now_ms()
         sound: defaultdict[Partition, list[PendingBatch]] = defaultdict(list)
@@ -98,19 +103,45 @@ class JointProduceHandler:
                 each.fail(error)
         for partition, batches in sound.items():
             append_in_runs(partition, batches)
-        return [self._acknowledgement(each) or self._answer(each) for each in taken]
+        return [self._answer(each) for each in taken]
 
-    def _acknowledgement(self, taken: TakenProduce) -> bytes | None:
-        """Return the encoded response, if it reports success and need not wait.
+    def _answer(self, taken: TakenProduce) -> _Answer:
+        """Acknowledge a batch, at once or after a wait in its partition's purgatory."""
+        partition, outcome, log = taken.partition, taken.outcome, taken.partition.log
+        if isinstance(outcome, KafkaError) or log.config.message_timestamp_type != "CreateTime":
+            return self._answer_in_full(taken)
+        base_offset, end_offset, _ = outcome
+        if taken.acks < 0 and not partition.is_committed(end_offset):
+            wait = partition.when_committed
+        elif taken.acks > 0 and log.flusher.must_flush:
+            wait = partition.when_flushed
+        else:
+            return self._acknowledgement(taken, base_offset)
+        delayed: DelayedResponse[object] = DelayedResponse()
+        taken.data = _NO_RECORDS  # no memory pool counts the records of a request that waits
+        wait(
+            end_offset, partial(self._settle, taken, base_offset, delayed), taken.request.timeout_ms
+        )
+        return delayed
+
+    def _settle(
+        self, taken: TakenProduce, base_offset: int, delayed: DelayedResponse[object], code: int
+    ) -> None:
+        if not code:
+            delayed.resolve(self._acknowledgement(taken, base_offset))
+            return
+        produce, result = _with_result(taken)
+        result.base_offset = base_offset
+        result.log_start_offset = taken.partition.log.offsets.log_start_offset
+        produce.wait_for(taken.partition.name.topic, result)(code)
+        delayed.resolve(self._ordinary.answer(produce))
+
+    def _acknowledgement(self, taken: TakenProduce, base_offset: int) -> bytes:
+        """Return the encoded response that reports success.
 
         Only its base offset differs from the last one's. Not building it anew saves 8% of the CPU.
         """
-        partition, outcome, log = taken.partition, taken.outcome, taken.partition.log
-        if isinstance(outcome, KafkaError) or log.config.message_timestamp_type != "CreateTime":
-            return None
-        base_offset, end_offset, _ = outcome
-        if log.flusher.must_flush or (taken.acks < 0 and not partition.is_committed(end_offset)):
-            return None
+        partition, log = taken.partition, taken.partition.log
         key = taken.context.version, partition.name, log.topic_id, log.offsets.log_start_offset
         if not (around := self._encoded.get(key)):
             if len(self._encoded) >= _MAX_ENCODED:
@@ -118,20 +149,26 @@ class JointProduceHandler:
             around = self._encoded[key] = _encode_acknowledgement(*key)
         return _OFFSET.pack(base_offset).join(around)
 
-    def _answer(self, taken: TakenProduce) -> ProduceAnswer:
+    def _answer_in_full(self, taken: TakenProduce) -> ProduceAnswer:
         """Answer as `ProduceHandler` does."""
         ordinary, partition, outcome = self._ordinary, taken.partition, taken.outcome
-        produce, (name, index) = DelayedProduce(taken.context, taken.request), partition.name
-        result = PartitionProduceResponse(index=index, base_offset=-1)
-        topic_id = taken.request.topic_data[0].topic_id
-        produce.topics.append(
-            TopicProduceResponse(name=name, topic_id=topic_id, partition_responses=[result])
-        )
+        produce, result = _with_result(taken)
         if isinstance(outcome, KafkaError):
-            ordinary.refuse(produce, name, result, outcome)
+            ordinary.refuse(produce, partition.name.topic, result, outcome)
         else:
             ordinary.note_appended(produce, partition, result, outcome, len(taken.data))
         return ordinary.answer(produce)
+
+
+def _with_result(taken: TakenProduce) -> tuple[DelayedProduce, PartitionProduceResponse]:
+    """Return the request as `ProduceHandler` keeps it, and its result, which is still blank."""
+    produce, (name, index) = DelayedProduce(taken.context, taken.request), taken.partition.name
+    result = PartitionProduceResponse(index=index, base_offset=-1)
+    topic_id = taken.request.topic_data[0].topic_id
+    produce.topics.append(
+        TopicProduceResponse(name=name, topic_id=topic_id, partition_responses=[result])
+    )
+    return produce, result
 
 
 def _encode_acknowledgement(

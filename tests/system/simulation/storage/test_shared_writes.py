@@ -125,3 +125,24 @@ def test_batches_that_are_queued_as_their_leader_steps_down_are_refused(writes, 
         assert not writes
 
     simulate(story())
+
+
+def test_batches_whose_leader_steps_down_before_their_commit_are_not_acknowledged(monkeypatch):
+    async def story():
+        world, leader, *_ = await staged()
+        partition = leader.wiring.replicas.partitions[NAME]
+
+        def step_down_afterwards(original, queue):
+            original(queue)
+            partition.stop(Code.NOT_LEADER_OR_FOLLOWER)
+
+        results = await produce_together(
+            world,
+            leader,
+            [batch(value) for value in VALUES],
+            lambda: wrap(monkeypatch, RequestChannel, "serve", step_down_afterwards),
+        )
+        assert partition.log.offsets.log_end_offset == 21
+        assert [result.error_code for result in results] == [Code.NOT_LEADER_OR_FOLLOWER] * 19
+
+    simulate(story())
