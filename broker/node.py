@@ -196,6 +196,7 @@ class BrokerNode:
         wiring.dispatch.serve(api_table(wiring), self._intercept)
         if not self._intercept:  # which must see each request by itself
             wiring.dispatch.serve_jointly(PRODUCE, wiring.joint_produce)
+            wiring.dispatch.begin_early(PRODUCE, wiring.early_checks.begin)
 
     async def _load_settings(self, session: StoreSession) -> None:
         """Read the dynamic settings, the ACLs and the users, before anyone can be served."""

@@ -20,6 +20,7 @@ from broker.coordinators.groups.coordinator import GroupCoordinator
 from broker.coordinators.transactions.coordinator import TransactionCoordinator
 from broker.coordinators.transactions.markers import TransactionMarkerChannel
 from broker.coordinators.transactions.verification import TransactionVerifier
+from broker.handlers.records.early_checks import EarlyChecks
 from broker.handlers.records.joint_produce import JointProduceHandler
 from broker.handlers.records.produce import ProduceHandler
 from broker.handlers.records.schema_validation import RegisteredSchemas, SchemaValidator
@@ -145,7 +146,7 @@ class Wiring:
         self.verifier = TransactionVerifier(host.tasks, metadata, self.peers, self.transactions)
 
     def _wire_produce(self) -> None:
-        """Make the two handlers of Produce. All others are made in `broker/api_table.py`."""
+        """Make the handlers of Produce. All others are made in `broker/api_table.py`."""
         clock, max_unpacked_bytes = self.host.clock, self.config.limits.max_decompressed_bytes
         self.produce = ProduceHandler(
             self.replicas,
@@ -159,6 +160,7 @@ class Wiring:
             SchemaValidator(self.open_schemas, clock, max_unpacked_bytes),
         )
         self.joint_produce = JointProduceHandler(self.produce)
+        self.early_checks = EarlyChecks(self.produce, self.host)
 
     # Share groups. Their code is loaded at its first use, since most brokers have none.
 

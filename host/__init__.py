@@ -6,13 +6,14 @@ has the interfaces, and `host.real` has the implementations that touch the machi
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Protocol, TypeVar
 
 from host.disk import Disk
 from host.helpers import Helpers
 from host.network import Network
+from host.second_core import NoSecondCore, SecondCore
 from host.tasks import Tasks
 
 T = TypeVar("T")
@@ -52,6 +53,7 @@ class Host:
     blocking: Blocking
     tasks: Tasks
     helpers: Helpers
+    second_core: SecondCore = field(default_factory=NoSecondCore)
     max_connections: int = 1 << 31  # the most that leave enough descriptors for the files
     note_connections: Callable[[int], None] = lambda count: None  # is told how many are open
     count_long_turns: Callable[[], int] = lambda: 0  # how often the loop has been held too long

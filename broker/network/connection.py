@@ -10,6 +10,7 @@ memory, and leaves the receive buffer alone while a request's records point into
 
 When many small requests come at once, they are handled together at the end of the loop's pass
 (request_channel.py). Any other request behind them on this connection waits until then.
+Likewise, a large request may be read while earlier ones are being checked (request_line.py).
 
 A request or a response with many list items is decoded or encoded by a task, in time slices.
 """
@@ -25,6 +26,7 @@ from broker.network.memory_pool import FREE_BYTES
 from broker.network.request_channel import MAX_REQUEST_BYTES, QueuedRequest
 from broker.network.request_context import ANONYMOUS, CloseConnectionError, DelayedResponse
 from broker.network.request_header import HeaderReader, RequestHeader, Router
+from broker.network.request_line import MIN_REQUEST_BYTES, RequestLine
 from broker.network.responses import EncodedResponse, PendingResponse, ResponseQueue
 from broker.network.socket_server import Requester, SocketServer
 from common.settings import MAX_LONG
@@ -54,6 +56,7 @@ class Connection:
         self.moved_bytes = self._admission.moved_bytes
         self._is_running = False  # an async handler has yet to return
         self._has_queued = False  # some of its requests are in the `RequestChannel`
+        self._line = RequestLine(server.tasks)
         self._decoding: asyncio.Task[None] | None = None  # of a large request
         self._is_reading = True
         self._is_scheduled = False  # a turn is coming, since a delayed response is ready
@@ -166,7 +169,7 @@ class Connection:
         try:
             request, _ = route.read(frame, header.size_bytes, requester.at_once_elements)
         except TooManyElementsError:
-            if self._has_queued:
+            if self._has_queued or self._line.waiting:
                 return False
             response = PendingResponse(header, correlation_id, requester, since_ms, 0)
             self._is_running = True
@@ -191,6 +194,14 @@ class Connection:
             self._server.request_channel,
         )
         # A tenant pays for the time of its own turns, so its requests are served in those.
+        begin = route.begin if size_bytes > MIN_REQUEST_BYTES and not tenant else None
+        if begin and not self._has_queued and (finish := begin(header.context, request)):
+            self._line.add(
+                QueuedRequest(self, header, correlation_id, request, finish, size_bytes, since_ms)
+            )
+            return True
+        if self._line.waiting:
+            return False
         joint = route.joint_handler if size_bytes <= MAX_REQUEST_BYTES and not tenant else None
         taken = joint and joint.take(header.context, request)
         if taken and queue.has_place(size_bytes, self._frames.held_bytes):

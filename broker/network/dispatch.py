@@ -5,7 +5,7 @@ table, so a client is told of exactly the APIs that have a handler.
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import CoroutineType
@@ -23,6 +23,11 @@ from protocol.messages.api_versions import ApiVersion, ApiVersionsRequest, ApiVe
 
 # Wraps a handler in another. `klamm.testing` injects a test's faults in this way.
 Interceptor: TypeAlias = Callable[[Handler], Handler]
+
+
+# Has a request take effect whose work has begun, and gives its answer. See request_line.py.
+Finish: TypeAlias = Callable[[], Awaitable[Any]]
+Begin: TypeAlias = Callable[[RequestContext, Any], Finish | None]
 
 
 class JointHandler(Protocol):
@@ -53,6 +58,7 @@ class ApiRoute:
     header: bytes  # room for a response's size and correlation id, and its tags if it has any
     handle: Handler
     joint_handler: JointHandler | None = None
+    begin: Begin | None = None  # may begin a large request's work, having copied it from its frame
 
 
 class Dispatch:
@@ -67,6 +73,7 @@ class Dispatch:
         self._ready = ready
         self._served: dict[int, tuple[apis.ApiSpec, Handler]] = {}  # by API key
         self._joint_handlers: dict[int, JointHandler] = {}  # likewise
+        self._beginners: dict[int, Begin] = {}
 
     def serve(
         self, table: Mapping[apis.ApiSpec, Handler], intercept: Interceptor | None = None
@@ -78,6 +85,10 @@ class Dispatch:
     def serve_jointly(self, api: apis.ApiSpec, handler: JointHandler) -> None:
         """Let a second handler take an API's small and plain requests."""
         self._joint_handlers[api.key] = handler
+
+    def begin_early(self, api: apis.ApiSpec, begin: Begin) -> None:
+        """Let the work of an API's large requests begin before their turn."""
+        self._beginners[api.key] = begin
 
     def route(self, key: int, version: int) -> ApiRoute:
         """Return the route for a request's header. Its codecs are compiled at the first use.
@@ -100,7 +111,7 @@ class Dispatch:
         if self._must_wait(api):
             return _route(api, version, partial(self._handle_when_ready, handle))
         route = self.routes[key, version] = _route(api, version, handle)
-        route.joint_handler = self._joint_handlers.get(key)
+        route.joint_handler, route.begin = self._joint_handlers.get(key), self._beginners.get(key)
         return route
 
     async def call(self, context: RequestContext, request: object) -> Any:

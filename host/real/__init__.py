@@ -10,6 +10,7 @@ from host import Host
 from host.real.clock import RealClock
 from host.real.disk import RealDisk
 from host.real.helpers import RealHelpers
+from host.real.helpers.second_core import RealSecondCore
 from host.real.network import RealNetwork
 from host.real.system import keep_freed_memory, open_file_limit
 from host.tasks import Tasks
@@ -37,6 +38,7 @@ def real_host(*, alone: bool = False) -> Host:
     network, disk = RealNetwork(tasks), RealDisk(_in_thread)
     limit = open_file_limit()
     host = Host(RealClock(), SystemRandom(), network, disk, _in_thread, tasks, RealHelpers(tasks))
+    host.second_core = RealSecondCore(tasks, host.helpers.cores)
     host.preload = _preload
     host.max_connections = limit * 5 // 8
     if alone:

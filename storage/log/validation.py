@@ -124,6 +124,22 @@ def validate_in_steps(
     return _changed(batch, header, wanted, latest, payload, config)
 
 
+def passes_unchanged(
+    batch: memoryview, config: LogConfig, now_ms: int, max_unpacked_bytes: int
+) -> bool:
+    """Whether `validate_batch` would return this very batch."""
+    try:
+        return validate_batch(batch, config, now_ms, max_unpacked_bytes)[0] is batch
+    except KafkaError:
+        return False
+
+
+def keeps_attributes(attributes: int, config: LogConfig) -> bool:
+    """Whether a topic stores a batch with the codec and the timestamps that it came with."""
+    is_create_time = config.message_timestamp_type == "CreateTime"
+    return is_create_time and _wanted_attributes(attributes, config) == attributes
+
+
 def _wanted_attributes(attributes: int, config: LogConfig) -> int:
     """Return a batch's attributes with its topic's type of timestamp and its topic's codec."""
     wanted = attributes & ~(LOG_APPEND_TIME | DELETE_HORIZON)  # only a broker may set those

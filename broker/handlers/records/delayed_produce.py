@@ -12,6 +12,7 @@ from host.time_slice import Steps, TimeSlice
 from protocol.errors import Code
 from protocol.messages import produce as wire
 from protocol.messages.produce import PartitionProduceResponse, ProduceRequest, ProduceResponse
+from storage.config import LogConfig
 
 ProduceAnswer: TypeAlias = ProduceResponse | DelayedResponse[ProduceResponse] | None
 
@@ -30,6 +31,7 @@ class DelayedProduce:
         self.answer: ProduceAnswer | Awaitable[ProduceAnswer] = None
         self.turn: Awaitable[None] | None = None  # what its steps must wait for, before the next
         self.is_unpacking = False
+        self.passed: LogConfig | None = None  # see `ProduceHandler.handle`
         self.first_error: tuple[str, PartitionProduceResponse] | None = None  # with its topic
         self.hints: LeaderHints | None = None
         self.moved: list[tuple[str, PartitionProduceResponse]] = []  # leaders changed while waiting

@@ -55,6 +55,7 @@ from protocol.records.batch import (
 )
 from protocol.records.compression import ZSTD, TooLargeError
 from storage.cleaner.throttle import CleanerThrottle
+from storage.config import LogConfig
 from storage.log.log import Appended
 from storage.log.validation import validate_in_steps
 from storage.producer_state.accounts import PrincipalAccounts
@@ -90,15 +91,22 @@ class ProduceHandler:
         self._unpacking = UnpackingSlots()
 
     def handle(
-        self, context: RequestContext, request: ProduceRequest, guard: _Guard = None
+        self,
+        context: RequestContext,
+        request: ProduceRequest,
+        guard: _Guard = None,
+        passed: LogConfig | None = None,
     ) -> ProduceAnswer | Awaitable[ProduceAnswer]:
         """Serve a request. The result is a coroutine only if it has to pause before an append.
 
         It pauses to ask a transaction's coordinator, and is then called again with the `guard` that
         holds the answer. It also pauses if its batches take so long that other clients would wait,
         and while it writes to a partition that the cleaner throttles.
+
+        `passed` is the topic's settings with which its one batch has passed an early check.
         """
         produce = DelayedProduce(context, request)
+        produce.passed = passed
         steps = self._serve(produce, guard)
         for _ in steps:  # a request with one small batch has one step, and needs no time slice
             return produce.go_on(self.clock, steps)
@@ -288,6 +296,8 @@ class ProduceHandler:
         """Check a batch in steps, converting it if it is a message set, and then append it."""
         index, is_old = result.index, produce.context.version < 3
         partition = self._validate(produce, topic, index, _NO_RECORDS if is_old else batch, guard)
+        if produce.passed is partition.log.config:
+            return self._append_checked(produce, partition, batch, result)
         if len(batch) > _LONG_STEP_BYTES:
             yield from BEFORE_A_LONG_STEP
         if partition.log.config.validated_sides:
@@ -306,6 +316,11 @@ class ProduceHandler:
         # The leader may have changed during a pause, and the producer's transaction may have ended.
         if self._validate(produce, topic, index, batch, guard) is not partition:
             raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
+        return self._append_checked(produce, partition, checked, result)
+
+    def _append_checked(
+        self, produce: DelayedProduce, partition: Partition, checked: memoryview, result: _Result
+    ) -> None:
         acks, account = produce.request.acks, self.accounts[produce.context.principal]
         appended = partition.append_records_to_leader(
             checked, acks, account=account, from_client=False

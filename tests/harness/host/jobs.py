@@ -57,3 +57,10 @@ def be_a_node():
                 print(helper, flush=True)
 
     asyncio.run(main())
+
+
+def starts_with(data, prefix):
+    """A check for the second core. Two prefixes make its helper die or hang instead."""
+    if number := {b"die": signal.SIGKILL, b"hang": signal.SIGSTOP}.get(prefix):
+        os.kill(os.getpid(), number)
+    return data[: len(prefix)] == prefix
