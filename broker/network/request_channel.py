@@ -42,7 +42,7 @@ class QueuedRequest:
     header: RequestHeader
     correlation_id: int
     request: Any
-    taken: object  # what the joint handler has made of it
+    taken: Any  # what the joint handler has made of it, or in a `RequestLine` its `Finish`
     size_bytes: int
     since_ms: int
 

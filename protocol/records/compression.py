@@ -36,6 +36,11 @@ _PIECE_BYTES = 1 << 20  # that one step gives. A usual batch fits in one piece, 
 _GZIP_PIECE_BYTES = 256 << 10  # the same for gzip, which is slower
 _INPUT_BYTES = 32 << 10  # that one step of gzip takes, or one of any compression
 
+# A new zstd decompressor takes as long as a batch of 16 KB, so one is kept. Its user takes it
+# out, since several batches may be under way at once, in steps or on threads.
+_spare_zstd: dict[str, Any] = {}
+_SPARE_ZSTD_BYTES = 3 << 20  # it keeps its window, which is 2 MiB for Java's producer
+
 
 class TooLargeError(WireError):
     """The records exceed the limit. Its code makes a producer split the batch, not retry it."""
@@ -196,7 +201,8 @@ def _from_lz4(data: memoryview) -> Iterator[bytes]:
 def _from_zstd(data: memoryview) -> Iterator[bytes]:
     import zstandard
 
-    decompressor, position = zstandard.ZstdDecompressor(), 0
+    position = 0
+    decompressor = _spare_zstd.pop("decompressor", None) or zstandard.ZstdDecompressor()
     try:
         while True:
             frame = decompressor.decompressobj()
@@ -207,9 +213,11 @@ def _from_zstd(data: memoryview) -> Iterator[bytes]:
             if not frame.eof:
                 raise _damaged(ZSTD, "it is cut short")
             if position == len(data):
-                return
+                break
     except zstandard.ZstdError as error:
         raise _damaged(ZSTD, error) from None
+    if decompressor.memory_size() <= _SPARE_ZSTD_BYTES:
+        _spare_zstd["decompressor"] = decompressor
 
 
 def _zstd_block_ends(data: memoryview, start: int) -> Iterator[int]:

@@ -26,7 +26,7 @@ IMPORTED_LATE = (
     *("client.network.stores", "client.network.oauth"),  # for TLS, and for OAUTHBEARER
     "broker.security.authentication",  # for listeners with TLS or SASL
     *("host.real.http", "broker.http"),
-    "host.real.helpers.process",
+    *("host.real.helpers.process", "host.real.helpers.checker"),
     "klamm.cli.images",  # its scripts, for an environment that has an image's variables
     # Only rare requests and settings need these, which take 2 MB together.
     *("hashlib", "broker.handlers.admin.user_scram_credentials", "common.regex"),

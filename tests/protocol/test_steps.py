@@ -146,3 +146,15 @@ def test_message_sets_are_converted_in_steps_both_ways(number):
     assert pauses >= 20
     converted, pauses = run(legacy.to_batch_in_steps(message_set))
     assert (list(read_records(converted)), pauses >= 20) == (records, True)
+
+
+def test_zstd_batches_that_are_under_way_together_do_not_disturb_each_other():
+    plains = [random.Random(seed).randbytes(1000) * 400 for seed in range(2)]
+    first, second = (compression.compress(compression.ZSTD, plain) for plain in plains)
+    assert compression.decompress(compression.ZSTD, first) == plains[0]
+    paused = compression.decompress_in_steps(compression.ZSTD, first)
+    next(paused)
+    with pytest.raises(WireError, match="cut short"):
+        compression.decompress(compression.ZSTD, second[:-9])
+    assert compression.decompress(compression.ZSTD, second) == plains[1]
+    assert run(paused)[0] == plains[0]
