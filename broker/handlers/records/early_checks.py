@@ -12,10 +12,12 @@ from broker.handlers.records.delayed_produce import ProduceAnswer
 from broker.handlers.records.produce import BY_ID, ProduceHandler
 from broker.network.dispatch import Finish
 from broker.network.request_context import RequestContext
+from broker.security.acl.authorizer import Operation, Resource
 from host import Host
 from host.time_slice import finish_steps
 from protocol.errors import KafkaError
 from protocol.messages.produce import ProduceRequest
+from protocol.names import INTERNAL_TOPICS
 from protocol.records.batch import HEADER_BYTES, read_header
 from storage.config import LogConfig
 from storage.log.validation import keeps_attributes, passes_unchanged, validate_in_steps
@@ -45,7 +47,10 @@ class EarlyChecks:
             return None
         if context.version >= BY_ID:
             topic.name = steps.metadata.names.get(topic.topic_id, "")
-        if not (partition := steps.replicas.partitions.get((topic.name, data.index))):
+        partition = steps.replicas.partitions.get((topic.name, data.index))
+        if not (partition and partition.is_leader) or topic.name in INTERNAL_TOPICS:
+            return None
+        if not steps.authorizer.allows(context, Operation.WRITE, Resource.TOPIC, topic.name):
             return None
         config = partition.log.config
         if config.validated_sides or not keeps_attributes(header.attributes, config):

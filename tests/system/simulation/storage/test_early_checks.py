@@ -82,6 +82,17 @@ def test_a_bad_batch_gets_its_own_error_and_a_misstated_one_is_corrected():
     simulate(story())
 
 
+def test_no_work_is_begun_for_a_client_that_may_not_write(cores):
+    async def story():
+        world, machine = await alone()
+        machine.wiring.authorizer.enabled = True
+        found = await results(world, machine, map(batch, VALUES))
+        assert {result.error_code for result in found} == {Code.TOPIC_AUTHORIZATION_FAILED}
+        assert not any(core.most_lent for core in cores)
+
+    simulate(story())
+
+
 def test_another_request_sees_what_was_sent_before_it():
     async def story():
         world, machine = await alone({"flush.messages": "1000"})
