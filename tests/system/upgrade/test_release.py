@@ -79,6 +79,19 @@ def test_a_standalone_broker_keeps_everything(tmp_path, kill):
     assert "Traceback" not in broker.log_text()
 
 
+@pytest.mark.conformance
+def test_a_standalone_broker_goes_back_to_the_release_and_is_upgraded_again(tmp_path):
+    broker = Broker(tmp_path, SMALL)
+    with tenant_of(broker) as tenant, broker:
+        for program in (released_klamm(), KLAMM):
+            tenant.write()
+            assert broker.stop() == 0
+            broker.program = program
+            broker.start()
+            tenant.check()
+    assert "Traceback" not in broker.log_text()
+
+
 @pytest.mark.parametrize("kill", [False, True], ids=["stopped", "killed"])
 def test_a_cluster_keeps_everything(cluster, kill):
     brokers = list(cluster.brokers.values())
