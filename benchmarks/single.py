@@ -36,8 +36,9 @@ UNDER_LOAD = {
     "following-100B": with_consumer(SMALL, 500_000),
     "batches": ready_made(LARGE, 16, 10_000),
     "batches-100B": ready_made(SMALL, 16, 6000),
-    "large-batches": ready_made(SMALL, 500, 300),
-    "large-batches-lz4": ready_made(SMALL.compressed("lz4"), 500, 300),
+    # A broker turns to its second core only after 0.2 to 0.4 s of full load.
+    "large-batches": ready_made(SMALL, 500, 1200),
+    "large-batches-lz4": ready_made(SMALL.compressed("lz4"), 500, 1200),
     "connections": crowd(30_000),
     "latency": _LATENCY,
     "latency-replay": steady("replay", latency.with_replay, 2000, per_s=1000),
