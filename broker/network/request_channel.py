@@ -22,8 +22,9 @@ MANY_REQUESTS = 6  # in one pass. Fewer gain nothing from being queued
 MAX_REQUEST_BYTES = 4 << 10  # a larger request is not offered to a joint handler
 
 # A queue this full takes no more until the end of the pass. That bounds how long it holds the loop.
+# The worst case is tiny records that must be renumbered, which take 0.7 ms for each KB.
 MAX_REQUESTS = 128
-MAX_BYTES = 64 << 10
+MAX_BYTES = 32 << 10
 
 
 class RequestSource(Protocol):

@@ -135,6 +135,14 @@ class Partition:
 
     # Appending
 
+    def check_may_append(self, acks: int) -> None:
+        """Raise KafkaError unless this replica leads, with enough in-sync replicas for `acks`."""
+        if not self.is_leader:
+            raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
+        if acks < 0 and not self._has_min_isr:
+            problem = f"The ISR of {self.name} is below min.insync.replicas: {self.state.isr}"
+            raise KafkaError(Code.NOT_ENOUGH_REPLICAS, problem)
+
     def append_records_to_leader(
         self,
         batch: memoryview,
@@ -148,13 +156,8 @@ class Partition:
 
         One that this broker has built itself, or has checked already, is checked only for its size.
         """
-        log = self.log
-        if not self.is_leader:
-            raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER)
-        if acks < 0 and not self._has_min_isr:
-            problem = f"The ISR of {self.name} is below min.insync.replicas: {self.state.isr}"
-            raise KafkaError(Code.NOT_ENOUGH_REPLICAS, problem)
-        now_ms = self._clock.now_ms()
+        self.check_may_append(acks)
+        log, now_ms = self.log, self._clock.now_ms()
         if from_client:
             batch, header = validate_batch(batch, log.config, now_ms, max_unpacked_bytes)
         elif len(batch) > log.config.max_message_bytes:

@@ -86,7 +86,9 @@ class LocalLog:
 
     # Adding and removing segments
 
-    def fits(self, size_bytes: int, last_offset: int, timestamp: int, now_ms: int) -> bool:
+    def fits(
+        self, size_bytes: int, last_offset: int, timestamp: int, now_ms: int, batches: int = 1
+    ) -> bool:
         """Whether the active segment may take such an append, or else the log has to roll."""
         segment = self.segments[-1]
         if segment.first_timestamp >= 0:
@@ -99,7 +101,7 @@ class LocalLog:
             segment.size_bytes + size_bytes <= self._segment_bytes
             and age_ms <= self._roll_ms
             and last_offset - segment.base_offset <= MAX_RELATIVE_OFFSET
-            and segment.offset_index.count < self._max_index_entries
+            and segment.offset_index.count + batches <= self._max_index_entries
         )
 
     def add_segment(self, base_offset: int) -> None:

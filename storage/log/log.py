@@ -167,7 +167,8 @@ class Log:
             position += PREFIX_BYTES + header.length
             appended.append((offset, offset := offset + header.count_, header.max_timestamp))
         segment, latest = self.segments[-1], max([timestamp for _, _, timestamp in appended])
-        if not (segment.size_bytes and self.local.fits(position, offset - 1, latest, now_ms)):
+        fits = self.local.fits(position, offset - 1, latest, now_ms, len(headers))
+        if not (fits and segment.size_bytes):
             return []
         with self.local.guard():
             segment.write(data)

@@ -95,6 +95,7 @@ class JointProduceHandler:
         sound: defaultdict[Partition, list[PendingBatch]] = defaultdict(list)
         for each in taken:
             try:
+                each.partition.check_may_append(each.acks)  # whose errors come before a batch's
                 each.data, each.header = validate_batch(
                     each.data, each.partition.log.config, now_ms
                 )

@@ -73,8 +73,18 @@ def stored(broker, topic):
     return {(path.parent.name[-1], path.name): path.read_bytes() for path in paths}
 
 
-@pytest.mark.parametrize(("seed", "version"), list(enumerate([3, 7, 9, 12])))
-def test_requests_that_come_together_leave_the_same_answers_and_files(broker, seed, version):
+@pytest.mark.parametrize(
+    ("seed", "version", "settings"),
+    [
+        (0, 3, {}),
+        (1, 7, {"segment.index.bytes": 300, "index.interval.bytes": 0}),
+        (2, 9, {"compression.type": "zstd", "segment.ms": 90}),
+        (3, 12, {"max.message.bytes": 300, "segment.bytes": 5000}),
+    ],
+)
+def test_requests_that_come_together_leave_the_same_answers_and_files(
+    broker, seed, version, settings
+):
     alone, together, at_ms = f"alone{seed}", f"together{seed}", now_ms()
 
     def version_of(request):
@@ -84,7 +94,7 @@ def test_requests_that_come_together_leave_the_same_answers_and_files(broker, se
         return wire.call(request, version_of(request))
 
     for topic in (alone, together):
-        create_topic(broker.address, topic, 2, settings={"segment.bytes": 20_000})
+        create_topic(broker.address, topic, 2, settings={"segment.bytes": 20_000} | settings)
     with Wire(broker.address, client_id="tenant") as wire:
         expected = [call(wire, request) for request in mixed_requests(alone, seed, at_ms)]
     with Wire(broker.address) as wire:

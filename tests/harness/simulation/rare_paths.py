@@ -12,6 +12,7 @@ from controller.decisions import leader_election, reassignment, unclean_recovery
 from storage.cleaner import swap
 from storage.directories.directory import LogDirectory
 from storage.directories.moves import LogMove
+from storage.flush_scheduler import FlushScheduler
 from storage.log.log import Log
 from storage.log.truncation import Truncation
 from storage.producer_state.producers import ProducerStates
@@ -29,6 +30,7 @@ PATHS = {
     "logs moved between directories": (LogMove, "_switch"),
     "compacted segments swapped": (swap, "_swap"),
     "writes shared by batches": (Log, "append_run_as_leader", lambda appended, *_: appended),
+    "shared rounds of fsyncs": (FlushScheduler, "end_shared_round"),
     "retries recognised": (ProducerStates, "check", lambda original, *_: original),
     "producer ids replaced at an end": (
         TransactionStateManager,

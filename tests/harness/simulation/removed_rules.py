@@ -3,11 +3,14 @@
 from broker.cluster import standalone
 from broker.coordinators.transactions import fencing
 from broker.handlers.records import fetch, list_offsets
+from broker.handlers.records.joint_produce import JointProduceHandler
+from broker.replication import append_runs
 from broker.replication.isr import Isr
 from broker.replication.partition import Partition
 from controller import alter_partition
 from controller.controller import Controller
 from controller.decisions import leader_election
+from storage import shared_flushes
 from storage.directories.directories import LogDirectories
 from storage.directories.inventory import Inventory
 from storage.log.damage import LogDamage
@@ -130,6 +133,22 @@ def acknowledge_a_single_replica_from_the_page_cache(patch):
 
 def append_a_retry_again(patch):
     patch.setattr(ProducerStates, "check", lambda producers, header, marker, account: None)
+
+
+def append_a_retry_within_a_run(patch):
+    patch.setattr(append_runs, "_runs", lambda partition, batches: [batches])
+
+
+def share_a_round_without_an_fsync(patch):
+    patch.setattr(shared_flushes, "_sync_each", lambda syncs, errors: None)
+
+
+def acknowledge_a_small_batch_at_once(patch):
+    def acknowledgement(original, handler, taken):
+        taken.acks = 1
+        return original(handler, taken)
+
+    wrap(patch, JointProduceHandler, "_acknowledgement", acknowledgement)
 
 
 def acknowledge_before_the_commit(patch):

@@ -163,6 +163,30 @@ async def test_a_shared_round_does_not_count_what_is_appended_while_it_runs():
 
 
 @on_a_loop
+async def test_a_shared_round_does_not_count_what_replaces_the_records_of_a_truncation():
+    rig, release, syncs = Rig(), asyncio.Event(), []
+    [log] = await flushed_logs(rig, 1)
+    blocking = rig.host.blocking
+
+    async def return_late(work):
+        rig.host.blocking = blocking
+        await blocking(work)
+        syncs.append(work)
+        await release.wait()
+
+    rig.host.blocking = return_late
+    log.flush(lambda: None)
+    while not syncs:
+        await asyncio.sleep(0)
+    await log.truncate_to(1)
+    append(log, b"another")
+    release.set()
+    await rig.settle()
+    assert log.offsets.recovery_point == 2
+    assert not rig.drive.find(log.segments[-1].file.path).pending
+
+
+@on_a_loop
 async def test_a_log_whose_fsync_fails_in_a_shared_round_acknowledges_nothing():
     rig, flushed = Rig(), []
     logs = await flushed_logs(rig, 10)

@@ -7,6 +7,8 @@ import pytest
 
 from broker.network.request_channel import RequestChannel
 from protocol.errors import Code
+from protocol.records.record import BatchRecord, build_batch
+from storage.log import validation
 from storage.segment.segment import LogSegment
 from tests.harness.simulation.fakes.disk import MemoryFile
 from tests.harness.simulation.removed_rules import wrap
@@ -17,6 +19,7 @@ from tests.harness.simulation.scenarios.stage import (
     WAIT_MS,
     alone,
     batch,
+    isr_is,
     log_of,
     producing,
     staged,
@@ -146,3 +149,58 @@ def test_batches_whose_leader_steps_down_before_their_commit_are_not_acknowledge
         assert [result.error_code for result in results] == [Code.NOT_LEADER_OR_FOLLOWER] * 19
 
     simulate(story())
+
+
+def test_too_few_replicas_are_reported_before_a_fault_of_the_batch():
+    async def story():
+        world, leader, *followers, _ = await staged({"replica.lag.time.max.ms": 2000})
+        for follower in followers:
+            follower.held_down = True
+            follower.crash()
+        await isr_is(world, leader)
+        await asyncio.sleep(1)
+        batches = [batch(value) for value in VALUES]
+        batches[5][-1] ^= 1
+        results = await produce_together(world, leader, batches)
+        assert [result.error_code for result in results] == [Code.NOT_ENOUGH_REPLICAS] * 19
+
+    simulate(story())
+
+
+def test_retries_on_a_second_connection_that_are_queued_with_their_originals_are_stored_once():
+    async def story():
+        world, machine = await alone()
+        producer = {"producer_id": 7, "producer_epoch": 0}
+        batches = [batch(VALUES[n], **producer, base_sequence=n) for n in range(6)]
+        both = await asyncio.gather(*(produce_together(world, machine, batches) for _ in "ab"))
+        for results in both:
+            assert [result.base_offset for result in results] == [1, 2, 3, 4, 5]
+        assert await values(world) == VALUES[:6]
+
+    simulate(story())
+
+
+def test_one_pass_renumbers_few_enough_records_not_to_hold_the_loop(monkeypatch):
+    """Some old clients give all records the same offset. Renumbering one takes 5 microseconds."""
+    counts = [0]
+
+    def serve(original, queue):
+        counts.append(0)
+        original(queue)
+        counts.append(0)
+
+    def renumber(original, header, *arguments):
+        counts[-1] += header.count_
+        return original(header, *arguments)
+
+    async def story():
+        world, machine = await alone()
+        wrap(monkeypatch, RequestChannel, "serve", serve)
+        wrap(monkeypatch, validation, "_renumber", renumber)
+        offsets = [0] * 549 + [549]
+        unnumbered = build_batch([BatchRecord(offset, -1, None, None) for offset in offsets])
+        results = await produce_together(world, machine, [unnumbered] * 40)
+        assert [result.base_offset for result in results] == list(range(550, 40 * 550, 550))
+
+    simulate(story())
+    assert 2000 < max(counts[1::2]) < 5500
