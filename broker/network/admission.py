@@ -80,6 +80,10 @@ class Admission:
             return self._mute()
         return True
 
+    def is_another(self, header: RequestHeader) -> bool:
+        """Whether other limits may apply to a request than to the one before it."""
+        return (header.context.client_id, self.server.quotas.version) != self.requester.valid_for
+
     def throttle(self, tenant: Tenant, header: RequestHeader, response: Any) -> Any:
         """Charge a tenant for a response, and return the response with its throttle time.
 

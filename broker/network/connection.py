@@ -12,7 +12,8 @@ When many small requests come at once, they are handled together at the end of t
 (request_channel.py). Any other request behind them on this connection waits until then.
 Likewise, a large request may be read while earlier ones are being checked (request_line.py).
 
-A request or a response with many list items is decoded or encoded by a task, in time slices.
+A request with many list items is decoded by a task, in time slices. A response that is ready, and
+whose turn has come, is the matter of responder.py.
 """
 
 import asyncio
@@ -21,17 +22,17 @@ from collections.abc import Coroutine
 from types import CoroutineType
 from typing import Any
 
-from broker.network.admission import Admission, throttle_and_encode
+from broker.network.admission import Admission
 from broker.network.memory_pool import FREE_BYTES
 from broker.network.request_channel import MAX_REQUEST_BYTES, QueuedRequest
 from broker.network.request_context import ANONYMOUS, CloseConnectionError, DelayedResponse
 from broker.network.request_header import HeaderReader, RequestHeader, Router
 from broker.network.request_line import MIN_REQUEST_BYTES, RequestLine
-from broker.network.responses import EncodedResponse, PendingResponse, ResponseQueue
-from broker.network.socket_server import Requester, SocketServer
+from broker.network.responder import Responder
+from broker.network.responses import PendingResponse, ResponseQueue
+from broker.network.socket_server import SocketServer
 from common.settings import MAX_LONG
 from host.network import Channel
-from host.time_slice import finish_steps
 from protocol.errors import TooManyElementsError, WireError
 from protocol.frames import FrameReader
 
@@ -53,6 +54,7 @@ class Connection:
         self._admission = Admission(
             server, channel, self._frames, self._responses, self._take_turn, self._fail
         )
+        self._responder = Responder(self._admission)
         self.moved_bytes = self._admission.moved_bytes
         self._is_running = False  # an async handler has yet to return
         self._has_queued = False  # some of its requests are in the `RequestChannel`
@@ -108,7 +110,7 @@ class Connection:
 
     def end_queued(self) -> None:
         self._has_queued = False
-        self._send_at_end_of_pass()
+        self._responder.send_unsent()
         if not self._is_reading or self._responses.pending_bytes > FREE_BYTES:
             self._completed(None)
 
@@ -128,7 +130,7 @@ class Connection:
             self._fail(error)
             return
         if self._responses.unsent_bytes:
-            self._send()
+            self._responder.send()
         admission.end_turn(self._is_running)
         should_read = wants_more and not admission.is_muted
         if should_read != self._is_reading:
@@ -140,7 +142,7 @@ class Connection:
         responses, pending = self._responses, self._responses.pending
         while True:
             while pending and pending[0].delayed.done:
-                self._respond_to_pending(responses.pop())
+                self._responder.respond_to_pending(responses.pop())
             if responses.unsent_bytes > MAX_BACKLOG_BYTES:
                 responses.flush()
             if self._is_running or self._admission.is_muted:
@@ -162,6 +164,8 @@ class Connection:
                 return False
             if header.traits.completes_delayed_fetch:
                 self._responses.force_complete()
+        if (self._has_queued or self._line.waiting) and self._admission.is_another(header):
+            return False  # their answers are charged to whoever sent the latest request
         if not self._admission.admits(header):
             return False
 
@@ -241,7 +245,7 @@ class Connection:
             response = PendingResponse(header, correlation_id, requester, since_ms, weight_bytes)
             (self._start_task if is_async else self._enqueue)(response, answer)
         else:
-            self._respond(header, correlation_id, requester, answer, since_ms)
+            self._responder.respond(header, correlation_id, requester, answer, since_ms)
 
     def _start_task(self, response: PendingResponse, work: Coroutine[Any, Any, Any]) -> None:
         """Run an async handler. No other request starts until it has returned."""
@@ -305,7 +309,7 @@ class Connection:
         try:
             self._responses.add(response, answer)
         except TooManyElementsError:
-            self._start_encoding(response, answer, is_next=False)
+            self._responder.start_encoding(response, answer, is_next=False)
         if type(answer) is DelayedResponse:
             answer.then(self._completed)
 
@@ -314,84 +318,6 @@ class Connection:
         if not self._is_scheduled:
             self._is_scheduled = True
             self._server.tasks.soon(self._take_turn)
-
-    def _respond_to_pending(self, ready: PendingResponse) -> None:
-        response = ready.delayed.response
-        if type(response) is EncodedResponse:
-            self._responses.add_encoded(ready.correlation_id, response)
-        else:
-            self._respond(
-                ready.header, ready.correlation_id, ready.requester, response, ready.since_ms
-            )
-        if ready.large_request:
-            self._server.free_in_slices([ready.large_request])
-
-    def _respond(
-        self,
-        header: RequestHeader,
-        correlation_id: int,
-        requester: Requester,
-        response: Any,
-        since_ms: int,
-    ) -> None:
-        """Charge for a response, encode it and count it. A request with acks=0 has None."""
-        route = header.route
-        try:
-            if requester.tenant:
-                response = self._admission.throttle(requester.tenant, header, response)
-            size = (
-                0 if response is None else self._responses.encode(route, correlation_id, response)
-            )
-        except TooManyElementsError:
-            pending = PendingResponse(header, correlation_id, requester, since_ms, 0)
-            self._start_encoding(pending, response, is_next=True)
-            return
-        if requester.metrics is not None:
-            duration_ms = self._server.clock.monotonic_ms() - since_ms
-            requester.metrics[route.api.key].served(route.api, response, size, duration_ms)
-
-    def _start_encoding(self, pending: PendingResponse, response: Any, is_next: bool) -> None:
-        """Do what `_respond` does in a task, for a long response."""
-        self._responses.begin_encoding(pending, is_next)
-        self._server.tasks.spawn(self._encode(pending, [response]))
-
-    async def _encode(self, pending: PendingResponse, held: list[Any]) -> None:
-        """`held` has the only reference to the response, so that it can be freed in slices."""
-        header, requester, clock = pending.header, pending.requester, self._server.clock
-        tenant, api = requester.tenant, header.route.api
-        try:
-            work = finish_steps(clock, throttle_and_encode(tenant, header, held[0]))
-            encoded = await (tenant.timed(work, may_wait=False) if tenant else work)
-        except Exception as error:
-            self._fail(error)
-            return
-        if requester.metrics is not None:
-            metrics = requester.metrics[api.key]
-            await finish_steps(clock, metrics.count_errors_in_steps(api, held[0]))
-            metrics.served(api, None, encoded.size_bytes, clock.monotonic_ms() - pending.since_ms)
-        self._server.free_in_slices(held)
-        self._responses.end_encoding(pending, encoded)
-        self._take_turn()
-
-    def _send(self) -> None:
-        """Send what is encoded: at once if it holds records, else at the end of the loop's pass.
-
-        Handling many connections' requests first, and sending their small responses afterwards,
-        keeps each step's code in the processor's cache. That saves 10% of a small request's CPU.
-        A connection that was also the last to send is probably alone, and saves a pass instead.
-        """
-        server, responses = self._server, self._responses
-        is_alone, server.last_sender = server.last_sender == id(self), id(self)
-        if is_alone or responses.unsent_parts or responses.unsent_bytes > FREE_BYTES:
-            responses.flush()
-        else:
-            server.tasks.last(self._send_at_end_of_pass)
-
-    def _send_at_end_of_pass(self) -> None:
-        if self._responses.unsent_bytes:
-            self._responses.flush()
-            if self._channel.backlog_bytes:
-                self._admission.weigh_responses()
 
     # Silence and closing
 

@@ -138,6 +138,18 @@ def test_topics_that_go_by_id_and_the_brokers_time_work_for_many_at_once(broker,
     assert {result.log_append_time_ms >= began_ms for result in results} == {kind != "CreateTime"}
 
 
+def test_queued_requests_are_not_throttled_for_a_later_one_with_another_client_id(broker):
+    create_topic(broker.address, "proxied")
+    missing = produce_request("proxied", batch_of(bytes(5000)), partition=1)
+    damaged = produce_request("proxied", batch_of(b"x")[:-1])
+    with Wire(broker.address) as wire, Wire(broker.address, client_id="debtor") as debtor:
+        wire.call(build.set_quotas([("client-id", "debtor")], ("producer_byte_rate", 1.0)))
+        eventually(lambda: debtor.call(missing).throttle_time_ms)
+        frames = [wire.frame(damaged) for _ in range(20)]
+        wire.socket.sendall(b"".join([*frames, debtor.frame(damaged)]))
+        assert [wire.receive().throttle_time_ms for _ in frames] == [0] * 20
+
+
 def test_writes_before_a_malformed_request_are_stored(broker):
     create_topic(broker.address, "cut")
     with Wire(broker.address) as wire:

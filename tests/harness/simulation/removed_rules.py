@@ -144,11 +144,11 @@ def share_a_round_without_an_fsync(patch):
 
 
 def acknowledge_a_small_batch_at_once(patch):
-    def acknowledgement(original, handler, taken):
+    def answer(original, handler, taken):
         taken.acks = 1
         return original(handler, taken)
 
-    wrap(patch, JointProduceHandler, "_acknowledgement", acknowledgement)
+    wrap(patch, JointProduceHandler, "_answer", answer)
 
 
 def acknowledge_before_the_commit(patch):
