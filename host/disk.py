@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from typing import NamedTuple, Protocol, TypeAlias
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
+PreparedSync: TypeAlias = Callable[[], None]  # see `File.prepare_sync`
 
 
 class ColdReadError(Exception):
@@ -60,16 +61,6 @@ class FileRange(NamedTuple):
         raise OSError("A file changed while it was being read")
 
 
-class PreparedSync(Protocol):
-    """The sync of one file, to be done on a thread."""
-
-    def start_writing(self) -> None:
-        """Have the system begin to write the file. It promises nothing, and may do nothing."""
-
-    def make_durable(self) -> None:
-        """Make durable what was written before the sync was prepared."""
-
-
 class File(Protocol):
     """An open file. It need not hold a descriptor between two uses.
 
@@ -104,7 +95,7 @@ class File(Protocol):
         """Make what was written before this call durable. It runs on a thread."""
 
     def prepare_sync(self) -> PreparedSync:
-        """Like `sync`, for a caller that takes several files to a thread in one trip."""
+        """Return the work of `sync`, for a caller that takes several files to a thread at once."""
 
     def check_name(self, size: int) -> None:
         """Raise FileNotFoundError unless its path still leads to it, with `size` bytes or more.

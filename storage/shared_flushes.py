@@ -17,8 +17,8 @@ from host import Host
 from host.disk import PreparedSync
 
 _LOGS_IN_A_ROUND = 64  # each holds a file descriptor until the round ends
-_THREADS = 4
-_FILES_FOR_A_THREAD = 4  # at least, since a trip to a thread costs more than a small fsync
+_THREADS = 6
+_FILES_FOR_A_THREAD = 2  # a trip to a thread costs about as much as a small fsync
 
 
 class SharingFlusher(Protocol):
@@ -80,11 +80,8 @@ def interrupted_flush() -> OSError:
 
 
 def _sync_each(syncs: list[PreparedSync], errors: dict[PreparedSync, OSError]) -> None:
-    """The device is given the other files to write while it is waited for with the first."""
-    for sync in syncs[1:]:
-        sync.start_writing()
     for sync in syncs:
         try:
-            sync.make_durable()
+            sync()
         except OSError as error:
             errors[sync] = error

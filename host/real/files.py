@@ -43,12 +43,6 @@ class _Descriptor:
         while written < len(data):
             written += os.pwrite(self.number, memoryview(data)[written:], position + written)
 
-    def start_writing(self) -> None:
-        system.start_writing(self.number)
-
-    def make_durable(self) -> None:
-        system.sync(self.number)
-
 
 class DescriptorCache:
     """The files that hold a descriptor. The oldest is closed first, since reopening is cheap."""
@@ -134,10 +128,11 @@ class RealFile:
         os.ftruncate(self.borrow().number, size)
 
     async def sync(self) -> None:
-        await self.blocking(self.borrow().make_durable)
+        await self.blocking(self.prepare_sync())
 
     def prepare_sync(self) -> PreparedSync:
-        return self.borrow()
+        descriptor = self.borrow()
+        return lambda: system.sync(descriptor.number)
 
     def check_name(self, size: int) -> None:
         named, descriptor = os.stat(self.path), self.descriptor

@@ -6,13 +6,10 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 
 _NO_WAIT: int = getattr(os, "RWF_NOWAIT", 0)
 _PR_SET_PDEATHSIG = 1
-_SYNC_FILE_RANGE_WRITE = 2
 
 
 def sync(descriptor: int) -> None:
@@ -21,26 +18,6 @@ def sync(descriptor: int) -> None:
         fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # fsync there stops at the drive's cache
     else:
         os.fdatasync(descriptor)
-
-
-def start_writing(descriptor: int) -> None:
-    """Have a file written without waiting for it. Only Linux can, and only through its C library.
-
-    A failure is left for the file's next `sync` to report.
-    """
-    if sys.platform == "linux" and (start := _sync_file_range()):
-        start(descriptor, 0, 0, _SYNC_FILE_RANGE_WRITE)
-
-
-@cache
-def _sync_file_range() -> Callable[[int, int, int, int], int] | None:
-    try:
-        import ctypes
-    except ImportError:  # Python can be built without it
-        return None
-    function = ctypes.CDLL(None).sync_file_range
-    function.argtypes = ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint
-    return function
 
 
 def write_back(descriptor: int) -> None:

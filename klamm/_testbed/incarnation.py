@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, TypeVar, cast
+from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
 from controller.store import StoreSession, ZnodeStore
@@ -119,14 +119,9 @@ class _RevocableFile(_Revocable):
     async def sync(self) -> None:
         self._incarnation.check()
 
-    def prepare_sync(self) -> Self:
+    def prepare_sync(self) -> Callable[[], None]:
         self._incarnation.check()
-        return self
-
-    def make_durable(self) -> None:
-        """As with `_UnsyncedDisk`, nothing is waited for."""
-
-    start_writing = make_durable
+        return lambda: None
 
     def close(self) -> None:
         self._real.close()

@@ -146,7 +146,7 @@ async def test_many_logs_share_their_trips_to_a_thread_and_all_survive_a_power_l
         log.flush(lambda log=log: flushed.append(log.offsets.recovery_point))
     await rig.settle()
     assert (flushed, rig.drive.syncs - syncs) == ([2] * 100, 100)
-    assert len(trips) <= 8
+    assert len(trips) <= 12
     await rig.restart("lose_power")
     assert [rig.logs.get(log.partition).offsets.log_end_offset for log in logs] == [2] * 100
 

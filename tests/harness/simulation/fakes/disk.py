@@ -338,14 +338,6 @@ class MemoryDisk:
         return Usage(1 << 40, (1 << 40) - used)
 
 
-class _PreparedSync:
-    def __init__(self, make_durable):
-        self.make_durable = make_durable
-
-    def start_writing(self):
-        """It promises nothing, so nothing becomes durable here."""
-
-
 class MemoryFile:
     """Finds its file by name at each use, as a real one does once its descriptor is evicted."""
 
@@ -420,7 +412,7 @@ class MemoryFile:
         content.modified_ms = self.disk.clock.now_ms()
 
     async def sync(self):
-        await self.disk.blocking(self.prepare_sync().make_durable)
+        await self.disk.blocking(self.prepare_sync())
 
     def prepare_sync(self):
         content = self._content()
@@ -431,7 +423,7 @@ class MemoryFile:
             content.sync(changes)
             self.disk.drive.syncs += 1
 
-        return _PreparedSync(sync)
+        return sync
 
     def check_name(self, size):
         if self.disk.size(self.path) < size:
