@@ -4,7 +4,7 @@ Kafka's class is DelayedOperationPurgatory, of which a broker has one for each k
 each `Partition` has its own, and completes the operations in it as its offsets move:
 
 - A Produce with acks=all waits for the high watermark, and so does a coordinator's write. See
-  `DelayedProduce` in broker/handlers/records/produce.py.
+  `DelayedProduce` in broker/handlers/records/delayed_produce.py.
 - A Produce to a topic with flush settings waits for an fsync.
 - A DeleteRecords waits for the log start offsets of the followers.
 
