@@ -30,6 +30,8 @@ from protocol.messages.sasl import SaslAuthenticateResponse, SaslHandshakeRespon
 
 log = logging.getLogger(__name__)
 
+# From a refusal to the connection's end. kafka-python drops a reply if it reads the two together.
+_TIME_TO_READ_MS = 250
 _MAX_FRAMES = 8  # a login takes four or five
 _MAX_ELEMENTS = 100
 _MAX_NAME_SHOWN = 256
@@ -229,14 +231,12 @@ class Authenticator:
         self._channel.pause_reading()
         self._timer.cancel()
 
-        def hang_up() -> None:
-            if reply:
-                self._channel.send([reply])
-            self._channel.close()
+        def refuse() -> None:
+            self._channel.send([reply])
+            self._timer = later(_TIME_TO_READ_MS, self._channel.close)
 
-        self._timer = self._security.host.tasks.later(
-            self._security.config.failure_delay_ms, hang_up
-        )
+        later, delay_ms = self._security.host.tasks.later, self._security.config.failure_delay_ms
+        self._timer = later(delay_ms, refuse if reply else self._channel.close)
 
     def _time_out(self) -> None:
         self._fail("it took longer than connection.authentication.timeout.ms")

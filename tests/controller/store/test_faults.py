@@ -171,7 +171,7 @@ def test_empty_data_is_null_in_zookeeper(run, kazoo, chroot):
 def test_a_write_that_an_acl_forbids_is_reported(zookeeper, kazoo, chroot):
     async def main():
         async with session_on(zookeeper.address + chroot) as session:
-            with pytest.raises(StoreUnavailableError, match="NoAuth"):
+            with pytest.raises(StoreUnavailableError, match="denies access to its znodes"):
                 await session.multi([Create("/a")])
 
     kazoo.create(chroot, acl=[make_acl("world", "anyone", read=True)])
