@@ -1,4 +1,4 @@
-"""`klamm topics list` beside Kafka's `kafka-topics --list`, from launch to exit.
+"""`klamm topics list` beside Kafka's `kafka-topics --list`, and the rates of backup and restore.
 
 Both ask the same klamm broker, which has 20 topics. Python's modules are compiled by an unmeasured
 round, as an installation would have them, and the JVM has its default options.
