@@ -52,6 +52,9 @@ class _Channel:
     def send(self, parts):
         self.sent_bytes += sum(map(len, parts))
 
+    def close(self):
+        pass
+
     def pause_reading(self):
         self.paused = True
 
