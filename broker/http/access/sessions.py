@@ -6,11 +6,10 @@ keeps for its own origin and sends with each request. The cookie is named after 
 consoles on one host never replace each other's.
 """
 
-import hashlib
 from random import Random
 from typing import NamedTuple
 
-from broker.http.access.users import ProvenUser
+from broker.http.access.users import ProvenUser, digest_of
 from host import Clock
 from host.http import HttpRequest
 
@@ -38,12 +37,12 @@ class ConsoleSessions:
         key, secret = self._random.randbytes(32).hex(), self._random.randbytes(32).hex()
         lifetime_ms = min(self._lifetime_ms, user.lifetime_ms or self._lifetime_ms)
         end_ms = self._clock.monotonic_ms() + lifetime_ms
-        self._sessions[_digest(key, secret)] = ConsoleSession(user, end_ms)
+        self._sessions[digest_of(key, secret)] = ConsoleSession(user, end_ms)
         return key, _cookie(key, secret, -(-lifetime_ms // 1000), uses_https)
 
     def user(self, request: HttpRequest) -> ProvenUser | None:
         """Return the user of the request's session, unless it has none or that has ended."""
-        digest = _digest(*_secrets(request))
+        digest = digest_of(*_secrets(request))
         if not (session := self._sessions.get(digest)):
             return None
         if self._clock.monotonic_ms() < session.end_ms and session.user.holds():
@@ -54,7 +53,7 @@ class ConsoleSessions:
     def end(self, request: HttpRequest, uses_https: bool) -> str:
         """End the request's session, and return the Set-Cookie that removes its cookie."""
         key, secret = _secrets(request)
-        self._sessions.pop(_digest(key, secret), None)
+        self._sessions.pop(digest_of(key, secret), None)
         return _cookie(key, "", 0, uses_https)
 
     def _make_room(self, name: str) -> None:
@@ -74,14 +73,10 @@ def _secrets(request: HttpRequest) -> tuple[str, str]:
 
 
 def _cookie_name(key: str) -> str:
-    return f"klamm-{_digest(key, '').hex()[:12]}"
+    return f"klamm-{digest_of(key, '').hex()[:12]}"
 
 
 def _cookie(key: str, secret: str, lifetime_s: int, uses_https: bool) -> str:
     """Without a Path a browser takes the folder of `api/login`, under any proxy's path."""
     flags = "HttpOnly; SameSite=Strict" + ("; Secure" if uses_https else "")
     return f"{_cookie_name(key)}={secret}; Max-Age={lifetime_s}; {flags}"
-
-
-def _digest(key: str, secret: str) -> bytes:
-    return hashlib.sha256(repr((key, secret)).encode()).digest()

@@ -35,7 +35,7 @@ class ConsoleUsers:
                 return ProvenUser(name, lambda: self._credentials(name) == stored)
         own = self._config
         if own.password and hmac.compare_digest(
-            _digest(name, password), _digest(own.user, own.password)
+            digest_of(name, password), digest_of(own.user, own.password)
         ):
             return ProvenUser(name)
         raise LoginRefusedError(WRONG)
@@ -60,5 +60,5 @@ class ConsoleUsers:
         return [listener.scram_credentials(name) for listener in self._checkers]
 
 
-def _digest(name: str, password: str) -> bytes:
-    return hashlib.sha256(repr((name, password)).encode()).digest()
+def digest_of(name: str, secret: str) -> bytes:
+    return hashlib.sha256(repr((name, secret)).encode()).digest()

@@ -15,6 +15,7 @@ from broker.http.actions.client import TIMEOUT_MS, ActionClient
 from broker.http.actions.form import Form
 from broker.http.actions.guarded_topics import reason_to_guard
 from broker.http.api.request import ConsoleRequest, Json
+from broker.http.api.topics import visible_topic
 from broker.security.acl.authorizer import Operation, Resource
 from client.admin.admin import Admin
 from client.network.errors import is_retriable
@@ -54,14 +55,6 @@ class FoundTopic(NamedTuple):
     cached: CachedTopic
     own: dict[str, str]  # the settings that were given to the topic itself
     config: LogConfig
-
-
-def visible_topic(request: ConsoleRequest, name: str) -> CachedTopic:
-    """Return a topic. One that the user may not describe does not exist."""
-    found = request.metadata.topics.get(name)
-    if not found or not request.viewer.may(Operation.DESCRIBE, Resource.TOPIC, name):
-        raise HttpError(404, f"There is no topic named {name}.")
-    return found
 
 
 async def topic_with_settings(request: ConsoleRequest, name: str) -> FoundTopic:

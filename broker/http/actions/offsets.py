@@ -6,10 +6,11 @@ and the broker keeps nothing in between.
 
 from collections.abc import Mapping
 
-from broker.http.actions.action import Action, action, visible_topic
+from broker.http.actions.action import Action, action
 from broker.http.actions.client import TIMEOUT_MS
 from broker.http.actions.form import Form
 from broker.http.api.request import Json
+from broker.http.api.topics import visible_topic
 from broker.security.acl.authorizer import Operation, Resource
 from client.admin.offset_reset import OffsetMove, OffsetReset, ResetTarget
 from client.admin.share_groups import SHARE

@@ -5,11 +5,12 @@ it is sent again, the partition's leader knows it for a duplicate and answers wi
 That holds through any broker's console, and across a restart.
 """
 
-from broker.http.actions.action import Action, FoundTopic, action, visible_topic
+from broker.http.actions.action import Action, FoundTopic, action
 from broker.http.actions.client import TIMEOUT_MS
 from broker.http.actions.encoding import RecordFields, topic_subjects
 from broker.http.api.quotas import charge_quota, require_quota
 from broker.http.api.request import ConsoleRequest, Json
+from broker.http.api.topics import visible_topic
 from broker.quotas.client_quotas import PRODUCE
 from broker.security.acl.authorizer import Operation, Resource
 from client.producer.partitioner import partition_of

@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from broker.cluster.metadata_cache import CachedTopic, MetadataCache
+from broker.cluster.metadata_cache import CachedTopic
 from broker.http.api.holding import holders
 from broker.http.api.request import ConsoleRequest, Json
 from broker.http.conditions import TROUBLES, Conditions
@@ -34,21 +34,12 @@ def total(numbers: Iterable[int | None]) -> int | None:
     return None if None in known else sum(filter(None, known))
 
 
-def find_topic(metadata: MetadataCache, name: str) -> CachedTopic:
-    if not (found := metadata.topics.get(name)):
-        raise _no_such_topic(name)
-    return found
-
-
 def visible_topic(request: ConsoleRequest, name: str) -> CachedTopic:
     """A topic that the viewer may not describe gets the same 404 as one that does not exist."""
-    if not request.viewer.may(Operation.DESCRIBE, Resource.TOPIC, name):
-        raise _no_such_topic(name)
-    return find_topic(request.metadata, name)
-
-
-def _no_such_topic(name: str) -> HttpError:
-    return HttpError(404, f"There is no topic named {name}.")
+    found = request.metadata.topics.get(name)
+    if not found or not request.viewer.may(Operation.DESCRIBE, Resource.TOPIC, name):
+        raise HttpError(404, f"There is no topic named {name}.")
+    return found
 
 
 async def visible_topics(request: ConsoleRequest, search: str = "") -> dict[str, CachedTopic]:
