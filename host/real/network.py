@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any, TypeAlias
 
 from host.network import Address, Channel, Receiver, Tls
+from host.real import system
 from host.real.channel import SocketChannel
 from host.real.handshakes import HandshakeQueue
 from host.tasks import Tasks
@@ -85,6 +86,7 @@ class RealNetwork:
         else:
             family, target = socket.AF_INET6 if both else socket.AF_INET, address
         sock = socket.create_server(target, family=family, backlog=_BACKLOG, dualstack_ipv6=both)
+        system.stop_pacing_on_loopback(sock, sock.getsockname()[0])
         return RealListener(sock, self._tasks, self._open)
 
     async def connect(self, address: Address, attach: Callable[[Channel], Receiver]) -> None:
@@ -93,6 +95,7 @@ class RealNetwork:
             sock = socket.socket(family)
             try:
                 sock.setblocking(False)
+                system.stop_pacing_on_loopback(sock, target[0])
                 await asyncio.get_running_loop().sock_connect(sock, target)
                 self._open(sock, self._tasks, attach, address.host)
                 return

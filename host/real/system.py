@@ -5,8 +5,10 @@ import fcntl
 import os
 import resource
 import signal
+import socket
 import sys
 from contextlib import suppress
+from ipaddress import ip_address
 
 _NO_WAIT: int = getattr(os, "RWF_NOWAIT", 0)
 _PR_SET_PDEATHSIG = 1
@@ -62,6 +64,18 @@ def keep_freed_memory() -> None:
     touching it.
     """
     bytes(4 << 20)
+
+
+def stop_pacing_on_loopback(sock: socket.socket, host: str) -> None:
+    """Choose TCP's Reno for a socket that listens on loopback, or is about to connect there.
+
+    Where Linux uses BBR, it spaces out the packets of a large response with timers, to spare a
+    network that loopback does not have. Reno does not, and any user may choose it. A bulk read then
+    takes three quarters of the time, and half of the broker's CPU.
+    """
+    if sys.platform == "linux" and ip_address(host).is_loopback:
+        with suppress(OSError):  # the administrator has forbidden the choice
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
 
 
 def open_file_limit() -> int:

@@ -2,11 +2,13 @@ import asyncio
 import errno
 import os
 import socket
+import sys
 from contextlib import asynccontextmanager
 
 import pytest
 
 from host.network import Address
+from host.real import system
 from tests.harness.host.tools import CONTENT, LOOPBACK, End, evict, filled, mixed_parts, until
 
 
@@ -39,6 +41,24 @@ def test_a_small_reply_leaves_at_once(run):
             assert server.drains == 0
 
     run(scenario)
+
+
+def congestion_control(sock):
+    return sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).rstrip(b"\0")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has the choice.")
+def test_only_loopback_has_a_congestion_control_of_klamms_choice(run):
+    async def scenario(host):
+        async with connected(host) as ends:
+            assert [congestion_control(end.channel._socket) for end in ends] == [b"reno"] * 2
+
+    run(scenario)
+    for host in ("0.0.0.0", "::", "192.0.2.1"):
+        with socket.socket() as sock:
+            the_machines = congestion_control(sock)
+            system.stop_pacing_on_loopback(sock, host)
+            assert congestion_control(sock) == the_machines
 
 
 def test_a_backlog_waits_for_a_paused_reader_and_then_drains_once(run):
