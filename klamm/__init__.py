@@ -1,3 +1,3 @@
 """klamm, a Kafka-compatible broker in pure Python."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
