@@ -13,7 +13,7 @@ from client.network.cluster import ClusterClient
 from client.network.config import open_cluster
 from client.table import Table, TopicTable
 from common.rest_listeners import server_tls
-from common.settings import ConfigError, suggestion
+from common.settings import ConfigError
 from connect import clients
 from connect.plugins.confinement import FileConfinement
 from connect.plugins.finder import PluginFinder
@@ -101,8 +101,7 @@ class ConnectNode:
         validation = ConfigValidation({}, self._environment)
         for name in self._config.given:
             if name.startswith(CONVERTERS) and name not in validation.options:
-                hint = suggestion(name, validation.options)
-                log.warning("The converter does not declare %r.%s", name, hint)
+                log.warning("The converter does not declare %r.%s", name, validation.hint(name))
         for name, problems in validation.errors.items():
             if name.startswith(CONVERTERS):
                 raise ConfigError(f"{name}: {problems[0]}")

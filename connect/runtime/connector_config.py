@@ -151,6 +151,11 @@ class ConfigValidation:
         elsewhere = (TOPIC_CREATION, *(f"{role}.override." for role in clients.OPTIONS))
         return [k for k in self.given if k not in self.options and not k.startswith(elsewhere)]
 
+    def hint(self, name: str) -> str:
+        """Suggest what an unknown name means. One converter's option never means another's."""
+        converter = next((each for each in CONVERTERS if name.startswith(each)), "")
+        return suggestion(name, [known for known in self.options if known.startswith(converter)])
+
     def redact(self, text: str) -> str:
         """Hide this config's secrets in `text`, since a plug-in may put them in an exception."""
         text = self.resolved.conceal(text)

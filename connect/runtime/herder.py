@@ -12,7 +12,6 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from client.table import Changes
-from common.settings import suggestion
 from connect.plugins.finder import kind_of
 from connect.runtime.connector_config import ConfigValidation
 from connect.runtime.services import WorkerServices
@@ -138,7 +137,7 @@ class Herder:
         except ValueError as error:
             raise HttpError(400, str(error)) from None
         for key in validation.ignored()[:20]:
-            hint = suggestion(key, validation.options)
+            hint = validation.hint(key)
             log.warning("Connector %r does not declare the setting %.200r.%s", name, key, hint)
         for warning in validation.warnings[:20]:
             log.warning("Connector %r: %s", name, warning)

@@ -87,6 +87,18 @@ def test_a_worker_starts_and_says_what_has_no_effect(given, warning):
 
 
 @pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("value.converter.schemas.enable", ""),
+        ("key.converter.schema.enable", " Did you mean key.converter.schemas.enable?"),
+    ],
+)
+def test_an_unknown_option_is_not_taken_for_that_of_the_other_converter(name, hint, caplog):
+    checked(ALONE | {"value.converter": "StringConverter", name: "false"})
+    assert caplog.messages == [f"The converter does not declare {name!r}.{hint}"]
+
+
+@pytest.mark.parametrize(
     ("given", "nearest"),
     [
         ({"rest.extension.classes": "com.example.Login"}, "set rest.password"),
