@@ -230,7 +230,10 @@ async def _find_starts(
             starts[name] = max(first, ends[name] - args.last)
         elif args.offset is not None:
             if not first <= args.offset <= (end := highest[name]):
-                raise CommandError(f"{name} starts at offset {first} and ends at {end}.")
+                problem = f"{name} starts at offset {first} and ends at {end}."
+                if args.raw:
+                    raise CommandError(f"There is no such record: {problem}", ExitStatus.MISSING)
+                raise CommandError(problem)
             starts[name] = args.offset
     return starts
 

@@ -70,6 +70,11 @@ def test_one_value_is_printed_byte_for_byte(klamm):
     assert "no such record" in klamm.fails(5, "consume t --key c --raw")
 
 
+@pytest.mark.parametrize("offset", [2, 7])
+def test_an_offset_without_a_record_has_the_status_of_a_missing_thing(klamm, offset):
+    assert "no such record" in klamm.fails(5, f"consume t:1 --offset {offset} --raw")
+
+
 @pytest.mark.parametrize("group", ["--group", "--share-group"])
 def test_a_group_takes_no_filter(klamm, group):
     assert "would lose the records" in klamm.fails(2, f"consume t {group} g --key b")
