@@ -48,7 +48,10 @@ def run(args: argparse.Namespace) -> int:
     startup.topics += args.topic
     config = BrokerConfig(startup.properties)
     if args.adopt and not config.standalone:
-        raise ConfigError("--adopt is for a standalone broker, but zookeeper.connect is set")
+        raise ConfigError(
+            "--adopt is for a standalone broker, but zookeeper.connect is set. Leave out --adopt "
+            "to stay on that ZooKeeper, or remove the property to run without it."
+        )
     log_format.start(config.logging.level, config.logging.format)
     config.storage.directories = _absolute(config.storage.directories)
     selector = GuardedSelector()

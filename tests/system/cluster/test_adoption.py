@@ -140,4 +140,4 @@ def test_adoption_into_a_cluster_is_refused(new_broker, zookeeper):
     broker.properties["zookeeper.connect"] = f"{zookeeper.address}/adoption"
     assert "run `klamm migrate`" in refusal(broker)
     broker.adopt = True
-    assert "--adopt is for a standalone broker" in refusal(broker)
+    assert "zookeeper.connect is set. Leave out --adopt" in refusal(broker)
