@@ -5,8 +5,8 @@
 # The schema registry is at http://127.0.0.1:8081, and in this network at port 8081 of each broker.
 # The console is at http://127.0.0.1:9080, and /metrics at port 9080 of each broker.
 #
-# `docker compose --profile spark up --wait` adds a Spark master and a worker. docs/manual/spark.md shows
-# how `docker compose run --rm spark JOB` runs a job on them.
+# `docker compose --profile spark up --wait` adds a Spark master and a worker.
+# docs/manual/spark-deploying.md shows how `docker compose run --rm spark JOB` runs a job on them.
 name: klamm
 
 x-broker: &broker

@@ -96,3 +96,12 @@ def test_the_last_broker_serves_every_record_after_two_leaders_have_crashed(clea
         assert len(clean_cluster.read("t")) == 3 * written
         for victim in victims:
             clean_cluster.restart(victim)
+
+
+def test_a_topic_made_while_a_broker_is_down_is_copied_to_it_later(clean_cluster):
+    clean_cluster.stop(1)
+    clean_cluster.create_topic("t", replication_factor=3)
+    clean_cluster.produce("t", "a")
+    clean_cluster.restart(1)
+    assert clean_cluster.move_leader("t", to=1) == 1
+    assert [record.value for record in clean_cluster.read("t")] == [b"a"]
