@@ -53,6 +53,8 @@ _LOCAL_DEFAULTS = {
     "spark.ui.enabled": "false",  # it would listen on every interface
     "spark.sql.shuffle.partitions": "4",  # each one costs a state file in every batch
 }
+# Stack frames, warnings, and Java's echo of variables such as JAVA_TOOL_OPTIONS start like this.
+_NO_REASON = ("\t", "WARN", "Picked up ", "NOTE: Picked up ")
 _POLL_S = 0.05
 
 
@@ -132,7 +134,7 @@ def _launch(args: Namespace) -> None:
         except PySparkRuntimeError:
             log.seek(0)
             lines = log.read().decode(errors="replace").splitlines()
-            said = [line for line in lines if line.strip() and not line.startswith(("\t", "WARN"))]
+            said = [line for line in lines if line.strip() and not line.startswith(_NO_REASON)]
             reason = f": {first_line(said[0])}" if said else ""
             raise JobError(f"Spark, which needs Java 17 or later, did not start{reason}") from None
 

@@ -80,6 +80,16 @@ def test_what_is_missing_is_one_sentence(tmp_path, program, variables, sentence)
     assert result.returncode == 1
 
 
+@pytest.mark.parametrize("variable", ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"])
+def test_a_jvm_that_does_not_start_gives_its_reason(broker, tmp_path, variable):
+    command = [*KLAMM, "ingest", "--bootstrap-server", broker.address, "--topics", "orders"]
+    command += ["--output", "lake", "--checkpoint", "ck", "--connector-jars", tools.all_jars()]
+    variables = os.environ | {variable: "-XX:+Misspelt"}
+    result = run(command, env=variables, cwd=tmp_path, check=False)
+    assert result.stderr.endswith("did not start: Unrecognized VM option 'Misspelt'\n")
+    assert result.returncode == 1
+
+
 @pytest.mark.soak
 @pytest.mark.timeout(400)
 def test_spark_submit_runs_a_job_on_a_standalone_master_s_worker(broker, topic, tmp_path):
