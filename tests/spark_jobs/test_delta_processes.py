@@ -103,10 +103,11 @@ def test_each_record_is_in_the_table_once_through_kill_9(address, topic, tmp_pat
 
 @pytest.mark.conformance
 def test_the_manual_s_examples_run(job, convert, spark, address, tmp_path):
-    page = (CHECKOUT / "docs/manual/tables.md").read_text()
+    page = (CHECKOUT / "docs/manual/tables.md").read_text().replace("\\\n", "")
     create_topic(address, "orders")
-    send(address, "orders", as_records([{"n": 1}]))
-    job("ingest", "--topics", "orders", "--output", "lake", checkpoint="ck/lake")
+    send(address, "orders", as_records([{"id": 1, "at": "2026-03-02T09:00:00Z"}]))
+    schema = ("--schema", "id LONG, shop STRING, amount LONG, at TIMESTAMP")  # as in spark.md
+    job("ingest", "--topics", "orders", *schema, "--output", "lake", checkpoint="ck/ingest")
     for line in re.findall(r"(?m)^klamm spark (.*)", page):
         name, *options = shlex.split(line.removesuffix(" --once"))
         assert options[-4::2] == ["--output", "--checkpoint"]
@@ -117,4 +118,4 @@ def test_the_manual_s_examples_run(job, convert, spark, address, tmp_path):
     blocks = dict(re.findall(r"(?s)```(python|sql)\n(.*?)```", page))
     spark.sql(blocks["sql"].replace("/data", str(tmp_path)))
     exec(blocks["python"], shown := {})
-    assert shown["orders"]["n"].to_pylist() == numbers(tmp_path / "lake") == [1]
+    assert shown["orders"]["id"].to_pylist() == numbers(tmp_path / "lake", "id") == [1]
