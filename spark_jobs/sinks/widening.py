@@ -64,7 +64,8 @@ def refused_by(folder: Folder) -> Iterator[None]:
     try:
         yield
     except ShapeError as error:
-        raise ShapeError(f"{folder} {error}: give a new --output and --checkpoint") from None
+        advice = "run the job with the options that it had, or give a new --output and --checkpoint"
+        raise ShapeError(f"{folder} {error}: {advice}") from None
 
 
 def _is_wider(old: DataType, new: DataType) -> bool:
