@@ -249,7 +249,9 @@ def test_kafka_4s_tools_use_the_newer_apis(cluster, new_topic, topic, as_file, t
     with closing(Tools(VERSION_4, cluster.bootstrap, tmp_path / "tools.log")) as tools:
         tools(f"topics --create --topic {topic}-5 --partitions 5")
         pages = tools(f"topics --describe --topic {topic}.* --partition-size-limit-per-response 2")
-        assert re.findall(r"Partition: (\d)", pages) == list("001234")
+        shown = re.findall(r"Topic: (\S+)\tPartition: (\d)", pages)
+        # The tool prints the topics in the order of a HashMap.
+        assert sorted(shown) == [(topic, "0"), *((f"{topic}-5", number) for number in "01234")]
 
         tools(f"configs --group {topic} --alter --add-config consumer.session.timeout.ms=50000")
         settles(lambda: topic in tools("configs --entity-type groups --describe"), True)
