@@ -6,6 +6,7 @@ replicas that were last in sync become its `last_known` ones, so the controller 
 are running and then elects the longest log.
 """
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -17,12 +18,14 @@ from controller.store import znodes
 from controller.store.operations import Znode
 from controller.store.removals import removals_in
 from protocol.names import INTERNAL_TOPICS, parse_uuid, uuid_text
+from protocol.wire import NO_UUID
 
 # Epochs are raised by this much, since clients, and brokers whose directories were not given, may
 # have seen somewhat later ones.
 EPOCH_MARGIN = 1000
 _SERIAL_MARGIN = 1_000_000  # so that no broker finds the store older than its own copy
 _GENERATED_IDS = range(1001, 2001)  # the first ones under the default reserved.broker.max.id
+_NO_ID = uuid_text(NO_UUID)  # such a log takes its topic's id when its broker starts
 _NEVER_LED = LeaderAndIsr(NO_EPOCH, NO_EPOCH, NO_LEADER, [])
 
 
@@ -124,9 +127,10 @@ class RecoveryPlan:
     def _topic(self, name: str, held: Sequence[tuple[int, FoundLog]]) -> TopicState:
         """Work out one topic from the copy, and from the logs that brokers hold under its name."""
         copied = self._copied.get(name)
-        ids = Counter(found.topic_id for _, found in held)
+        ids = Counter(found.topic_id for _, found in held if found.topic_id != _NO_ID)
         if not copied or (ids and uuid_text(copied.id) not in ids):
-            copied = TopicState(name, parse_uuid(ids.most_common(1)[0][0]), [])
+            chosen = parse_uuid(ids.most_common(1)[0][0]) if ids else _id_from_name(name)
+            copied = TopicState(name, chosen, [])
             self._unknown[name] = None
         topic_id = uuid_text(copied.id)
         if ids.keys() - {topic_id}:
@@ -136,7 +140,7 @@ class RecoveryPlan:
             )
         epochs: defaultdict[int, dict[int, int]] = defaultdict(dict)  # by partition and broker
         for broker_id, found in held:
-            if found.topic_id == topic_id:
+            if found.topic_id in (topic_id, _NO_ID):
                 epochs[found.partition][broker_id] = found.latest_epoch
         any_holders = tuple(next(iter(epochs.values()), ()))
         partitions = []
@@ -172,6 +176,11 @@ def _state(
         leader_epoch=max(last.leader_epoch, *epochs.values(), 0) + EPOCH_MARGIN,
         last_known=tuple(r for r in replicas if r in given and (r in in_sync or r in current)),
     )
+
+
+def _id_from_name(name: str) -> bytes:
+    """Return an id for a topic that has none anywhere. Its text does not start with '-'."""
+    return b"\0" + hashlib.sha256(name.encode()).digest()[:15]
 
 
 def _nodes_of(copy: MetadataCopy) -> dict[str, Znode]:

@@ -1,14 +1,16 @@
 """Reads what the log directories of one stopped broker can tell about its cluster."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from controller.metadata.bootstrap import assign_topic_ids
 from controller.recovery.copy import MetadataCopy, newest_copy
 from host import Host
 from protocol.names import uuid_text
+from protocol.wire import NO_UUID
 from storage.config import LogConfig
 from storage.directories.meta_properties import MetaProperties
 from storage.errors import DirectoryError
+from storage.log.log import Log
 from storage.log_manager import LogManager
 
 
@@ -17,7 +19,7 @@ class FoundLog(NamedTuple):
 
     topic: str
     partition: int
-    topic_id: str
+    topic_id: str  # that of NO_UUID if these directories do not tell
     latest_epoch: int
 
 
@@ -46,11 +48,7 @@ async def survey(host: Host, owner: MetaProperties, logs: LogManager) -> Directo
     """
     try:
         await logs.load(LogConfig({}))
-        assign_topic_ids(host, logs.all())
-        found = [
-            FoundLog(*log.partition, uuid_text(log.topic_id), log.latest_epoch)
-            for log in logs.all()
-        ]
+        found = _found_logs(logs.all())
         highest_producer_id = await logs.highest_producer_id()
         if logs.directories.failed_paths:
             raise DirectoryError(f"Cannot read {logs.directories.failed_paths[0]}.")
@@ -58,3 +56,14 @@ async def survey(host: Host, owner: MetaProperties, logs: LogManager) -> Directo
         return DirectorySurvey(owner.broker_id, found, highest_producer_id, copy)
     finally:
         await logs.close(logs.directories.previous_broker_epoch)
+
+
+def _found_logs(logs: Sequence[Log]) -> list[FoundLog]:
+    """A log without a topic id, as a power loss can leave a new one, has that of its neighbours."""
+    ids = {log.partition.topic: log.topic_id for log in logs if log.topic_id != NO_UUID}
+    found = []
+    for log in logs:
+        is_known = log.topic_id != NO_UUID
+        topic_id = log.topic_id if is_known else ids.get(log.partition.topic, NO_UUID)
+        found.append(FoundLog(*log.partition, uuid_text(topic_id), log.latest_epoch))
+    return found

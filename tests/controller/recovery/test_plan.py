@@ -17,6 +17,7 @@ from controller.store import StoreUnavailableError, znodes
 from controller.store.embedded import EmbeddedStore
 from controller.store.operations import Create, Znode
 from protocol.names import uuid_text
+from protocol.wire import NO_UUID
 from tests.harness.cluster.interruptions import Interrupted
 
 OLD, NEW = b"o" * 16, b"n" * 16
@@ -61,6 +62,21 @@ def test_epochs_and_producer_ids_lie_above_all_on_disk_and_in_the_copies():
         assert plan.topics[0].partitions[0].leader_epoch > 50_000
         assert int(stored(plan, znodes.PRODUCER_IDS)["block_end"]) > max(on_disk, 5_000_000)
         assert stored(plan, znodes.CONTROLLER_EPOCH) > 3
+
+
+@pytest.mark.parametrize("other_id", [OLD, NO_UUID])
+def test_a_log_without_an_id_is_a_partition_of_the_topic_of_its_name(other_id):
+    plan = RecoveryPlan([survey(1, None, (0, other_id, 0)), survey(2, None, (1, NO_UUID, 0))])
+    [topic] = plan.topics
+    assert [state.replicas for state in topic.partitions] == [(1,), (2,)]
+    assert topic.id == other_id if other_id == OLD else topic.id != NO_UUID
+    assert not any("stray" in remark for remark in plan.remarks)
+
+
+def test_a_log_without_an_id_does_not_cost_its_topic_the_copied_settings():
+    plan = RecoveryPlan([survey(1, copy_of(1, 1, replicas=(1,)), (0, NO_UUID, 0))])
+    assert (plan.topics[0].id, plan.remarks) == (OLD, [])
+    assert stored(plan, "/config/topics/t")["config"] == SETTINGS
 
 
 def test_the_operator_is_not_told_to_set_the_retention_of_internal_topics():
