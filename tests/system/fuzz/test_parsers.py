@@ -61,6 +61,9 @@ def test_damaged_input_gives_a_result_or_our_own_error(name, caplog):
 @each_target
 def test_guided_fuzzing_finds_nothing(name, tmp_path):
     command = [sys.executable, "-m", "tests.harness.fuzz.guided", name, tmp_path, str(SOAK_SECONDS)]
+    # libFuzzer's limit is on peak memory, which a child starts with from its parent. So the parent
+    # is a shell, and not pytest.
+    command = ["sh", "-c", '"$@"; exit', "sh", *command]
     run = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, errors="replace")
     assert run.returncode == 0, run.stdout[-4000:] + run.stderr[-4000:]
     print(name, run.stderr.splitlines()[-1])  # how many inputs it tried
