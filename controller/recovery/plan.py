@@ -110,17 +110,19 @@ class RecoveryPlan:
         removals = removals_in(self._nodes)
         # A deleted topic's removal stays in the store until every broker has deleted its logs.
         deleted = {uuid_text(topic_id) for topic_id in removals.keys() - living}
-        moved_away = {
-            (uuid_text(topic_id), broker_id, index)
+        # As on a running broker, a removal also takes a log of that name that has no id.
+        to_remove = {
+            (removal.topic, id_text, broker_id, index)
             for topic_id, removal in removals.items()
+            for id_text in (uuid_text(topic_id), _NO_ID)
             for broker_id, indexes in removal.partitions.items()
             for index in indexes
         }
         held: dict[str, list[tuple[int, FoundLog]]] = {name: [] for name in self._copied}
         for survey in self._surveys:
             for found in survey.logs:
-                replica = found.topic_id, survey.broker_id, found.partition
-                if found.topic_id not in deleted and replica not in moved_away:
+                replica = found.topic, found.topic_id, survey.broker_id, found.partition
+                if found.topic_id not in deleted and replica not in to_remove:
                     held.setdefault(found.topic, []).append((survey.broker_id, found))
         return held
 

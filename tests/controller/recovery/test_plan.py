@@ -112,6 +112,14 @@ def test_a_topic_that_was_deleted_while_a_broker_was_away_stays_deleted(path):
     assert RecoveryPlan([survey(1, newest), survey(2, copy_of(2, 1), (0, OLD, 4))]).topics == []
 
 
+@pytest.mark.parametrize(("removed", "replicas"), [("t", [(1,)]), ("other", [(1,), (2,)])])
+def test_a_log_without_an_id_adds_nothing_if_a_removal_names_it(removed, replicas):
+    removal = znodes.dump_removal(ReplicaRemoval(removed, {2: [1]})).decode()
+    newest = copy_of(1, 2, NEW, replicas=(1,), nodes={znodes.removal_path(OLD): removal})
+    plan = RecoveryPlan([survey(1, newest, (0, NEW, 4)), survey(2, None, (1, NO_UUID, 0))])
+    assert [state.replicas for state in plan.topics[0].partitions] == replicas
+
+
 def test_a_topic_is_not_taken_for_deleted_because_the_newest_copy_lacks_it():
     plan = RecoveryPlan([survey(1, copy_of(1, 2, None)), survey(2, copy_of(2, 1), (0, OLD, 4))])
     assert [topic.id for topic in plan.topics] == [OLD]

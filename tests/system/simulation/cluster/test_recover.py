@@ -1,0 +1,70 @@
+"""`klamm recover` meets logs without a topic id, as a power loss leaves those never flushed."""
+
+import asyncio
+
+import pytest
+
+from client.admin.admin import Admin
+from controller.recovery.copy import COPY_FILE
+from protocol.names import TopicPartition
+from storage.files import TOPIC_ID
+from tests.harness.simulation import slips
+from tests.harness.simulation.run import converged, simulate, started
+from tests.harness.simulation.scenarios.stage import (
+    FOLDER,
+    NAME,
+    controller_of,
+    place,
+    scenario,
+    values,
+    write,
+)
+from tests.harness.simulation.workload import create_topic
+from tests.harness.simulation.world import DATA
+
+
+def lose_store(world):
+    for machine in world.brokers.values():
+        machine.crash()
+    world.store.lose_data()
+
+
+async def recover_and_start(world):
+    await slips.recover(world)
+    for machine in world.brokers.values():
+        machine.start()
+    await converged(world)
+
+
+@pytest.mark.parametrize(("written", "empty"), [(1, 2), (2, 1)])
+def test_an_empty_log_without_an_id_does_not_displace_its_topics_other_partitions(written, empty):
+    async def story():
+        world = await started(0, 2, {})
+        await create_topic(world.client("admin"), NAME.topic, [[written], [empty]])
+        await converged(world)
+        assert await write(world, b"first")
+        lose_store(world)
+        for machine in world.brokers.values():  # so that only the logs tell of the topic
+            slips.delete(machine, f"{DATA}/{COPY_FILE}")
+        slips.delete(world.brokers[empty], f"{DATA}/{TopicPartition(NAME.topic, 1)}/{TOPIC_ID}")
+        await recover_and_start(world)
+        assert await values(world) == [b"first"]
+        assert [world.state(NAME.topic, i).replicas for i in (0, 1)] == [(written,), (empty,)]
+
+    simulate(story())
+
+
+@scenario()
+async def test_a_log_without_an_id_does_not_bring_a_deleted_topic_back():
+    world = await started(0, 2, {})
+    [away] = (machine for machine in world.brokers.values() if machine is not controller_of(world))
+    await place(world, NAME.topic, [away])
+    away.crash()
+    slips.delete(away, f"{FOLDER}/{TOPIC_ID}")
+    await asyncio.sleep(10)  # its session ends
+    await Admin(world.client("admin")).delete_topic(NAME.topic)
+    await asyncio.sleep(3)  # the other broker's copy notes the deletion
+    lose_store(world)
+    await recover_and_start(world)
+    assert not world.states, "the topic is back"
+    assert not away.wiring.logs.all()
