@@ -9,7 +9,8 @@ import threading
 import time
 import traceback
 from collections import Counter
-from contextlib import closing, suppress
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import count
 from random import Random
@@ -27,6 +28,7 @@ NAMES = [TopicPartition(topic, i) for topic, size in PARTITIONS.items() for i in
 WRITTEN = [name for name in NAMES if name.topic != LEDGER]
 GROUP = "readers"
 UNANSWERED = 100  # the most sends of one producer
+HUNG_S = 60  # longer than all the timeouts and retries of a commit together
 
 _COMMON = {
     "socket.timeout.ms": 4000,
@@ -58,6 +60,20 @@ def record_of(message):
 
 def name_of(message):
     return TopicPartition(message.topic(), message.partition())
+
+
+def in_background(call, *arguments):
+    """On a thread that cannot keep the process from ending."""
+    outcome = Future()
+
+    def run():
+        try:
+            outcome.set_result(call(*arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome
 
 
 class Clients:
@@ -188,7 +204,8 @@ def consume(clients, who, random):
         history.shares.append(Share(generation, member, names if generation >= 0 else ()))
 
     while clients.reading:
-        with closing(clients.consumer(who, GROUP)) as consumer:
+        with ExitStack() as stack:
+            consumer = stack.enter_context(closing(clients.consumer(who, GROUP)))
             positions.clear()
             consumer.subscribe([PLAIN, LEDGER], assigned, lambda *_: positions.clear())
             due_s = 0
@@ -200,22 +217,31 @@ def consume(clients, who, random):
                         history.polls.append(Poll(run, name_of(message), [record_of(message)]))
                     positions[name_of(message)] = message.offset() + 1
                 if positions and time.monotonic() > due_s:
-                    _commit(clients, consumer, positions)
+                    if not _commit(clients, consumer, positions):
+                        clients.note("Abandoning a consumer whose commit does not return")
+                        clients.counts["consumers abandoned"] += 1
+                        stack.pop_all()  # closing it would wait for that commit
+                        break
                     due_s = time.monotonic() + random.random() * 2
                     if clients.writing and random.random() < 0.02:
                         break
 
 
 def _commit(clients, consumer, positions):
+    """Return False if the call hangs. librdkafka's can, even after every broker has been killed."""
     commits = {name: Commit(name, at, time.monotonic()) for name, at in positions.items()}
     clients.history.commits.extend(commits.values())
     offsets = [kafka.TopicPartition(*name, at) for name, at in positions.items()]
+    call = in_background(partial(consumer.commit, offsets=offsets, asynchronous=False))
+    if not wait([call], HUNG_S).done:
+        return False
     with suppress(KafkaException):
-        for done in consumer.commit(offsets=offsets, asynchronous=False):
+        for done in call.result():
             if not done.error:
                 name = TopicPartition(done.topic, done.partition)
                 commits[name].ended = time.monotonic()
                 del positions[name]
+    return True
 
 
 def _membership(consumer):

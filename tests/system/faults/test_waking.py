@@ -1,13 +1,13 @@
 """The hang from which a round wakes its clients is librdkafka's own: Kafka gets it too."""
 
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import ExitStack, closing
-from threading import Thread
 
 import confluent_kafka as kafka
 import pytest
 
 from protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
+from tests.harness.faults.clients import in_background
 from tests.harness.faults.links import Links
 from tests.harness.groups.requests import wait_for_coordinator
 from tests.harness.requests import create_topic, describe
@@ -50,20 +50,6 @@ def site(request, tmp_path):
         for topic in (TRANSACTIONS_TOPIC, "t"):
             create_topic(brokers[0].address, topic, assignment=[[1]])
         yield links, *brokers
-
-
-def in_background(call, *arguments):
-    """On a thread that cannot keep the process from ending."""
-    outcome = Future()
-
-    def run():
-        try:
-            outcome.set_result(call(*arguments))
-        except kafka.KafkaException as error:
-            outcome.set_exception(error)
-
-    Thread(target=run, daemon=True).start()
-    return outcome
 
 
 def test_offsets_for_a_coordinator_that_has_left_are_not_sent_until_a_connection_breaks(site):
