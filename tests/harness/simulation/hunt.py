@@ -1,5 +1,6 @@
 """Runs many seeds, whatever becomes of each, and adds up what they did."""
 
+import gc
 import traceback
 from collections import Counter
 
@@ -37,6 +38,8 @@ class Hunt:
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 self.failures.append(f"seed {seed}: {error!r} in {place.name}")
                 print(self.failures[-1], flush=True)
+            if self.seeds % 50 == 0:
+                gc.collect()  # a seed leaves about 1 MB that only a full collection frees
         return self
 
     def __str__(self):
