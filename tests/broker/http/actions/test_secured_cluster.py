@@ -113,7 +113,8 @@ def test_the_tenant_acts_at_any_broker_as_far_as_her_acls_allow(site, ports, at)
     assert len(found(alice, topic=name)) == 3
     commit(site, alice, "alice", "alice.g", name)
     done(alice, "offsets/reset", previewed(alice, "alice.g", topic=name, to="earliest"))
-    assert {row["old"] for row in previewed(alice, "alice.g")["topics"][at]["partitions"]} == {0}
+    [reset] = previewed(alice, "alice.g", topic=name)["topics"]
+    assert {row["old"] for row in reset["partitions"]} == {0}
     form = about(alice, name, confirm=name, partitions=4, setting="retention.ms", value="1 day")
     changes = "topic/grow", "settings/change", "topic/delete"
     assert [refusal(alice, action, form)[0] for action in changes] == [403] * 3
