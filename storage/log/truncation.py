@@ -9,6 +9,7 @@ so that one write of a directory's checkpoints serves them all:
 3. Save a log start offset that has fallen, and rebuild the producer state.
 
 A crash at any point leaves a sound log that ends somewhere between the old end and the new one.
+One that was dropping everything may end earlier than both.
 """
 
 import asyncio
@@ -160,8 +161,9 @@ class Truncation:
         log.flusher.forget_removed_segments()
         self.host.disk.remove(f"{local.folder}/{files.EPOCHS}")
         local.add_segment(self._offset)
-        log.epochs.clear()
         await local.sync([], with_folder=True)
+        # The epochs and the offsets change in one step, so that they always describe the same log.
+        log.epochs.clear()
         log.offsets.start_at(self._offset)
         local.delete_later(retired)
 
