@@ -156,7 +156,9 @@ class LogManager:
             message = f"{partition} may be in a log directory that is offline."
             raise KafkaError(Code.KAFKA_STORAGE_ERROR, message)
         preferred = self._preferred.get(partition)
-        for directory in sorted(online, key=lambda d: (d is not preferred, len(d.logs))):
+        # A failed attempt is repeated where it left its folder, since a start refuses two folders.
+        begun = [directory for directory in online if partition in directory.unfinished]
+        for directory in begun or sorted(online, key=lambda d: (d is not preferred, len(d.logs))):
             folder = f"{directory.path}/{partition}"
             try:
                 if not files.holds_log(self._host.disk, folder):

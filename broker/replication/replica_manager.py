@@ -113,7 +113,9 @@ class ReplicaManager:
             raise KafkaError(Code.KAFKA_STORAGE_ERROR)
         if log and is_this_topics:
             log.check_may_change_role()
-        partition = self._open(name, topic_id, is_new)
+        # A state counts as new until it first changes. A restart changes it only for a member of
+        # the ISR, so any other replica may have created its log in an earlier run.
+        partition = self._open(name, topic_id, is_new and self._metadata.broker_id in state.isr)
         if state.partition_epoch <= partition.state.partition_epoch:
             return
         self._change_role(partition, state)

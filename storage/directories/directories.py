@@ -180,7 +180,10 @@ class LogDirectories:
 
     def has_offline(self, partition: TopicPartition) -> bool:
         """Whether the partition is known to be in a directory that has failed."""
-        return any(directory.failure and partition in directory.logs for directory in self.all)
+        return any(
+            directory.failure and (partition in directory.logs or partition in directory.unfinished)
+            for directory in self.all
+        )
 
     def failure(self, outcome: str) -> DirectoryError:
         """The error for a broker that has no directory left, with each one's cause."""

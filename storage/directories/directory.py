@@ -68,6 +68,7 @@ class LogDirectory:
         self.path = path
         self.logs: dict[TopicPartition, Log] = {}  # kept when offline, to know what is there
         self.arriving: dict[TopicPartition, Log] = {}  # about to move here, so checkpointed here
+        self.unfinished: set[TopicPartition] = set()  # a failed creation has left their folders
         self.last_writes: asyncio.Task[None] | None = None  # which record a loss, once offline
         self.failure: OSError | None = None  # why it is offline
         self.listed = False  # whether `logs` has all that the directory holds
@@ -242,7 +243,10 @@ class LogDirectory:
         if partition in self._leaving or self._is_overstated(partition):
             raise LogBusyError(partial(self._forget_earlier, partition))
         self.folders_created += 1
-        loaded = create_log(self.host.disk, f"{self.path}/{partition}", topic_id)
+        self.host.disk.make_directory(folder := f"{self.path}/{partition}")
+        self.unfinished.add(partition)
+        loaded = create_log(self.host.disk, folder, topic_id)
+        self.unfinished.remove(partition)
         log = self._add_log(partition, config, loaded)
         log.configure(config)
         self.note_change()

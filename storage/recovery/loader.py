@@ -68,8 +68,7 @@ class LoadedLog:
 
 
 def create_log(disk: Disk, folder: str, topic_id: bytes) -> LoadedLog:
-    """Create the files of an empty log. Its first flush makes them durable."""
-    disk.make_directory(folder)
+    """Create the files of an empty log in its folder. Its first flush makes them durable."""
     disk.write(f"{folder}/{files.TOPIC_ID}", partition_files.render_topic_id(topic_id))
     segments = LogSegments([LogSegment(disk, folder, 0, create=True)])
     producer_state = ProducerStateManager(disk, folder, [])
