@@ -8,7 +8,6 @@ import signal
 import socket
 import sys
 from contextlib import suppress
-from ipaddress import ip_address
 
 _NO_WAIT: int = getattr(os, "RWF_NOWAIT", 0)
 _PR_SET_PDEATHSIG = 1
@@ -73,7 +72,8 @@ def stop_pacing_on_loopback(sock: socket.socket, host: str) -> None:
     network that loopback does not have. Reno does not, and any user may choose it. A bulk read then
     takes three quarters of the time, and half of the broker's CPU.
     """
-    if sys.platform == "linux" and ip_address(host).is_loopback:
+    # The host is numeric. Importing ipaddress to judge it would add to every broker's start.
+    if sys.platform == "linux" and (host.startswith("127.") or host == "::1"):
         with suppress(OSError):  # the administrator has forbidden the choice
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
 
