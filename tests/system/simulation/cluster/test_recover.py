@@ -39,6 +39,19 @@ async def recover_and_start(world):
     await converged(world)
 
 
+async def with_a_deleted_topic():
+    """Returns the world, its controller, and a crashed broker whose log of the topic has no id."""
+    world = await started(0, 2, {})
+    stays = controller_of(world)
+    [away] = (machine for machine in world.brokers.values() if machine is not stays)
+    await place(world, NAME.topic, [away])
+    away.crash()
+    slips.delete(away, f"{FOLDER}/{TOPIC_ID}")
+    await asyncio.sleep(10)  # its session ends
+    await Admin(world.client("admin")).delete_topic(NAME.topic)
+    return world, stays, away
+
+
 @pytest.mark.parametrize(("written", "empty"), [(1, 2), (2, 1)])
 def test_an_empty_log_without_an_id_does_not_displace_its_topics_other_partitions(written, empty):
     async def story():
@@ -59,13 +72,7 @@ def test_an_empty_log_without_an_id_does_not_displace_its_topics_other_partition
 
 @scenario()
 async def test_a_log_without_an_id_does_not_bring_a_deleted_topic_back():
-    world = await started(0, 2, {})
-    [away] = (machine for machine in world.brokers.values() if machine is not controller_of(world))
-    await place(world, NAME.topic, [away])
-    away.crash()
-    slips.delete(away, f"{FOLDER}/{TOPIC_ID}")
-    await asyncio.sleep(10)  # its session ends
-    await Admin(world.client("admin")).delete_topic(NAME.topic)
+    world, _, away = await with_a_deleted_topic()
     await asyncio.sleep(3)  # the other broker's copy notes the deletion
     lose_store(world)
     await recover_and_start(world)
@@ -91,14 +98,7 @@ async def test_a_topic_whose_only_log_has_lost_its_id_keeps_its_id_and_settings(
 
 @scenario()
 async def test_a_deleted_topics_log_without_an_id_does_not_join_a_later_topic_of_its_name():
-    world = await started(0, 2, {})
-    stays = controller_of(world)
-    [away] = (machine for machine in world.brokers.values() if machine is not stays)
-    await place(world, NAME.topic, [away])
-    away.crash()
-    slips.delete(away, f"{FOLDER}/{TOPIC_ID}")
-    await asyncio.sleep(10)  # its session ends
-    await Admin(world.client("admin")).delete_topic(NAME.topic)
+    world, stays, _ = await with_a_deleted_topic()
     await create_topic(world.client("admin"), NAME.topic, [[stays.id]])
     await leads(world, stays)
     assert await write(world, b"later")
