@@ -212,6 +212,12 @@ async def shut_down(world, machine):
     del machine.start
 
 
+async def restart(world, machine):
+    await shut_down(world, machine)
+    machine.start()
+    await serves(world, machine)
+
+
 def replace_disk(machine):
     machine.crash()
     machine.wipe()

@@ -8,7 +8,15 @@ from broker.cluster.registration import BrokerRegistration
 from protocol.features import SUPPORTED_FEATURES
 from protocol.messages.api_versions import ApiVersionsRequest
 from tests.harness.simulation.run import converged, simulate, started
-from tests.harness.simulation.scenarios.stage import NAME, ask, place, serves, shut_down, unseat
+from tests.harness.simulation.scenarios.stage import (
+    NAME,
+    ask,
+    place,
+    restart,
+    serves,
+    shut_down,
+    unseat,
+)
 from tests.harness.simulation.workload import reassign
 
 
@@ -36,12 +44,6 @@ async def offered(world):
             answers.append((levels, response.finalized_features_epoch))
     assert answers == answers[:1] * len(answers)
     return answers[0]
-
-
-async def restart(world, machine):
-    await shut_down(world, machine)
-    machine.start()
-    await serves(world, machine)
 
 
 async def with_an_old_broker_down(old):

@@ -17,6 +17,7 @@ from tests.harness.simulation.scenarios.stage import (
     heal,
     log_of,
     part,
+    restart,
     scenario,
     serves,
     shut_down,
@@ -34,12 +35,6 @@ async def without_topics():
     """Returns the world, and the two brokers that are not its controller."""
     world = await started(0, 3, TWO_DISKS)
     return world, *(each for each in world.brokers.values() if each is not controller_of(world))
-
-
-async def restart(world, machine):
-    await shut_down(world, machine)
-    machine.start()
-    await serves(world, machine)
 
 
 def homes(machine):
